@@ -9,7 +9,8 @@ LAYERS = [
     "cli",
     "daemon",
     "drills",
-    "compat",
+    "faces",
+    "llm",
     "profiler",
     "runtime",
     "compiler",
@@ -17,8 +18,10 @@ LAYERS = [
     "server",
     "sip",
     "driver",
+    "interconnect",
     "store",
     "catalog",
+    "host",
 ]
 # Modules that every layer may use, and that use none.
 FOUNDATIONS = {"errors", "units", "chance", "text", "state", "firmware"}

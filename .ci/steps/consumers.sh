@@ -1,4 +1,4 @@
-# Other people's monitors, unmodified, which tests/compat/test_consumers.py points at our server.
+# Other people's monitors, unmodified, which tests/faces/test_consumers.py points at our server.
 # Each has an environment of its own outside the checkout: two install a package of the same name.
 # A file in .ci/consumers/ pins all that its environment holds. Those of gpustack and vllm-ascend
 # leave out the dependencies, such as torch, that their readers of npu-smi do not import.

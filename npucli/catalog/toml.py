@@ -14,8 +14,8 @@ import msgspec
 import tomli
 from msgspec import inspect
 
-from npucli.catalog.files import is_path, locate, read_text, shipped
 from npucli.errors import BadInput, suggest
+from npucli.host.files import is_path, locate, read_text, shipped
 from npucli.units import MIB, parse_duration, parse_size
 
 T = TypeVar("T")

@@ -17,7 +17,6 @@ from msgspec import Meta, Struct
 from msgspec.msgpack import Ext, decode, encode
 
 from npucli.catalog.chips import Chip
-from npucli.catalog.files import writing
 from npucli.compiler.arguments import require_kind
 from npucli.compiler.codegen import Tiling
 from npucli.compiler.control import Block, Step
@@ -29,6 +28,7 @@ from npucli.compiler.options import Options
 from npucli.compiler.pipeline import finish
 from npucli.compiler.verify import Verifier
 from npucli.errors import BadInput
+from npucli.host.files import writing
 from npucli.ops.tensors import Array, DType, Shape
 from npucli.ops.work import Work
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from npucli.catalog.chips import Chip
-from npucli.catalog.files import locked, read_bytes, state_folder, writing
 from npucli.compiler.codegen import Tiling
 from npucli.compiler.codegen.search import SEARCH_LEVEL
 from npucli.compiler.ir import invalid
 from npucli.compiler.model import CompiledModel
 from npucli.errors import BadInput
+from npucli.host.files import locked, read_bytes, state_folder, writing
 from npucli.ops.work import Conv, MatMul, Work
 from npucli.units import MIB
 

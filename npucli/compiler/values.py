@@ -12,10 +12,10 @@ from typing import IO
 import numpy as np
 from numpy.typing import DTypeLike
 
-from npucli.catalog.files import writing
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor, invalid
 from npucli.errors import BadInput, suggest
+from npucli.host.files import writing
 from npucli.ops.tensors import HALVES, Array, DType, Shape, is_float
 
 NPY_MAGIC = b"\x93NUMPY"

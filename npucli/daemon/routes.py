@@ -9,13 +9,14 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from npucli import __version__
-from npucli.daemon import metrics, openapi, replies
+from npucli.daemon import openapi, replies
 from npucli.daemon.calls import Call
 from npucli.daemon.gate import Gate
 from npucli.daemon.replies import Reply
 from npucli.daemon.transactions import Transactions
 from npucli.daemon.workers import Lane
 from npucli.errors import BadInput, NpuError, StateError, suggest
+from npucli.faces.metrics import exporter
 from npucli.server import wire
 from npucli.server.following import Follower
 from npucli.server.interface import Caller, Operation
@@ -137,8 +138,8 @@ class Routes:
         return _respond(replies.success(openapi.document()))
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        text = await self._readers.run(self._gate.admit_scrape(request.headers), metrics.scrape)
-        return web.Response(body=text, headers={"Content-Type": metrics.CONTENT_TYPE})
+        text = await self._readers.run(self._gate.admit_scrape(request.headers), exporter.scrape)
+        return web.Response(body=text, headers={"Content-Type": exporter.CONTENT_TYPE})
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
         caller = replace(self._gate.admit(request.headers), is_watching=True)

@@ -11,8 +11,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from npucli.catalog.files import locked, writing
 from npucli.errors import BadInput, NotFound, StateError, suggest
+from npucli.host.files import locked, writing
 from npucli.server.names import check_name
 from npucli.units import format_time
 

@@ -9,7 +9,6 @@ from statistics import median
 from msgspec import Struct
 
 from npucli.catalog.faults import Fault
-from npucli.catalog.files import shipped
 from npucli.catalog.servers import Definition
 from npucli.catalog.toml import Document
 from npucli.chance import draw
@@ -19,6 +18,7 @@ from npucli.drills.plan import PlannedFault
 from npucli.drills.runner import Attendant, Runbook
 from npucli.drills.story import Story
 from npucli.errors import BadInput
+from npucli.host.files import shipped
 from npucli.server import injection, stand_ins
 from npucli.server.injection import MAX_CAUSES, Injection
 from npucli.server.setup import busy_jobs

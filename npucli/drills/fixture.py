@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from npucli.catalog import presets
 from npucli.catalog.servers import MAX_DEVICES
 from npucli.catalog.versions import check_version
-from npucli.compat.environment import tool_environment, tool_variables
 from npucli.errors import BadInput, StateError
+from npucli.faces.environment import tool_environment, tool_variables
 from npucli.server import LocalServer, injection, stand_ins
 from npucli.server.interface import Which
 from npucli.server.operations.devices import DeviceInfo

@@ -83,7 +83,7 @@ def install(folder: str, state: str, shims: Sequence[str]) -> list[str]:
 
     Those are the site's shims, the stand-ins, and the one with npu-smi.
     """
-    from npucli.compat.environment import launcher, tools_folder
+    from npucli.faces.environment import launcher, tools_folder
 
     os.makedirs(programs := _programs(folder))
     trusted = [*map(os.path.abspath, shims), programs, os.path.join(tools_folder(), "bin")]

@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from npucli.catalog.files import is_path, locked
 from npucli.drills import debrief, staging
 from npucli.drills.debrief import Debrief
 from npucli.drills.grading import NO_CAUSE
 from npucli.drills.plan import Plan
 from npucli.drills.staging import Answer, Mode, Rehearsal
 from npucli.errors import BadInput, NotFound, StateError
+from npucli.host.files import is_path, locked
 from npucli.server import LocalServer, injection, stand_ins
 from npucli.server.clock import MAX_SPEED
 from npucli.server.exercise import alerts

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from npucli.catalog import presets
 from npucli.catalog.chips import load_chip
 from npucli.catalog.faults import Fault
-from npucli.catalog.files import locate
 from npucli.catalog.servers import Definition
 from npucli.catalog.toml import Document, KeyPath
 from npucli.chance import draw
 from npucli.drills.scenario import FORMAT, Action, FaultEntry, Scenario, Step
 from npucli.errors import NpuError, suggest
+from npucli.host.files import locate
 from npucli.server import injection
 from npucli.server.exercise.alerts import RULES
 from npucli.server.injection import Injection

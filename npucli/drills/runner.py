@@ -64,8 +64,8 @@ class Attendant:
     """Calls a runbook on a private server."""
 
     def __init__(self, server: LocalServer, runbook: Runbook) -> None:
-        from npucli.compat.environment import tool_environment, tool_variables
         from npucli.drills import handover, host_tools, shells
+        from npucli.faces.environment import tool_environment, tool_variables
 
         self._server, self._runbook = server, runbook
         self._folder = folder = os.path.dirname(server.path)

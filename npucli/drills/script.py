@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from npucli.drills.host_tools import MARK, PROGRAMS
 from npucli.errors import BadInput
-from npucli.sip import host
+from npucli.host import processes as host
 
 _KEPT_OUTPUT_BYTES = 4000
 _POLL_S = 0.02

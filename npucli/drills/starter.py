@@ -9,19 +9,19 @@ from npucli.catalog import presets
 from npucli.catalog.chips import Chip, load_chip
 from npucli.catalog.effects import Remedy
 from npucli.catalog.events import load_catalogue
-from npucli.catalog.files import read_text, shipped, shipped_names
 from npucli.catalog.servers import Definition
 from npucli.catalog.toml import Document
 from npucli.drills.incident import Occurrence, read_events
 from npucli.drills.plan import Drill
 from npucli.drills.scenario import FORMAT, NAME_PATTERN, Action
 from npucli.errors import BadInput
+from npucli.host.files import read_text, shipped, shipped_names
 from npucli.server.setup import busy_jobs
 from npucli.text import counted, plain
 from npucli.units import MIB, MINUTE, SECOND, format_duration
 
 if TYPE_CHECKING:
-    from npucli.compat.clone import Clone
+    from npucli.faces.clone import Clone
 
 Table = dict[str, object]
 # A job's devices, and its other keys.
@@ -49,7 +49,7 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
     notes, server, jobs = list[str](), dict[str, object](), list[JobDraft]()
     definition = presets.define(presets.load_preset())
     if capture is not None:
-        from npucli.compat.clone import read_clone_file
+        from npucli.faces.clone import read_clone_file
 
         clone = read_clone_file(capture)
         definition, notes = clone.definition, list(clone.notes)

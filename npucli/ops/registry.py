@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from npucli.catalog.files import read_text
 from npucli.errors import BadInput, suggest
+from npucli.host.files import read_text
 from npucli.ops import work
 from npucli.ops.tensors import HALVES, Array, TensorType, widen
 from npucli.text import counted

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 import msgspec
 from msgspec import Struct, structs
 
-from npucli.catalog.files import locked, read_bytes, state_folder, writing
 from npucli.errors import BadInput, NotFound, suggest
+from npucli.host.files import locked, read_bytes, state_folder, writing
 from npucli.profiler.report import Comparison, Profile
 from npucli.profiler.saved import read_report
 from npucli.units import MIB, format_time

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from npucli.catalog.files import read_text
 from npucli.errors import BadInput
+from npucli.host.files import read_text
 from npucli.profiler.report import FORMAT_VERSION, Comparison, Profile
 from npucli.units import MIB
 

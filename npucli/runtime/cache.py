@@ -15,11 +15,11 @@ import msgspec
 import numpy as np
 
 from npucli import __version__
-from npucli.catalog.files import cache_folder
 from npucli.compiler.calls import RANDOM
 from npucli.compiler.model import Kernel
 from npucli.compiler.stored import plain, unpacked
 from npucli.errors import BadInput
+from npucli.host.files import cache_folder
 from npucli.ops.registry import LATEST_OPSET, find
 from npucli.ops.tensors import Array
 from npucli.units import GIB

@@ -10,9 +10,9 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from npucli.catalog.files import check_writable, read_bytes, writing
 from npucli.compiler.stored import plain, unpacked
 from npucli.errors import BadInput
+from npucli.host.files import check_writable, read_bytes, writing
 from npucli.ops.tensors import Array
 from npucli.runtime.overflow import Overflow
 

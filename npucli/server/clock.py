@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from npucli.sip.host import boot_id
+from npucli.host.processes import boot_id
 
 Mode = Literal["real", "manual"]
 

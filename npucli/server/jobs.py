@@ -13,10 +13,10 @@ from npucli.catalog.runtime_codes import (
 from npucli.driver import defects
 from npucli.driver.signals import Abort
 from npucli.errors import BadInput, OutOfMemory
+from npucli.host.processes import HostProcess
 from npucli.server.machine import Machine
 from npucli.server.state import Job, JobSpec, JobState
 from npucli.sip import admission
-from npucli.sip.host import HostProcess
 from npucli.sip.memory import reserved_size
 from npucli.sip.state import Process
 from npucli.text import counted

@@ -15,8 +15,8 @@ from contextlib import suppress
 import msgspec
 
 from npucli.errors import NotFound, NpuError
+from npucli.host import processes as host
 from npucli.server.remote import RemoteServer
-from npucli.sip import host
 
 _RENEWALS_A_TERM = 4
 _LOOK_EVERY_S = 0.2

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from npucli.errors import BadInput, StateError
+from npucli.host.processes import HostProcess
 from npucli.server.interface import Caller, Operation, Role, Server
 from npucli.server.machine import DRILL_DOCUMENT, Machine
-from npucli.sip.host import HostProcess
 from npucli.store.database import Database, missing
 from npucli.store.documents import Documents
 

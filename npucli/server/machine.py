@@ -8,10 +8,10 @@ from npucli.catalog.servers import Definition
 from npucli.driver.device import Driver
 from npucli.driver.state import Hardware
 from npucli.errors import BadInput, NotFound
+from npucli.host import processes as host
 from npucli.server.clock import LAST_US, Clock
 from npucli.server.interface import Card, Which
 from npucli.server.state import Causes, Leases, Workload, Workshop
-from npucli.sip import host
 from npucli.sip.manager import Sip
 from npucli.sip.state import Process
 from npucli.store.database import Database

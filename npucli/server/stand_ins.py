@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from npucli.errors import TaskFailed
-from npucli.sip import host
+from npucli.host import processes as host
 from npucli.store.database import uri_of
 
 if TYPE_CHECKING:

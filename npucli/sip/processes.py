@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from npucli.driver.physics import PAGE_BYTES
 from npucli.driver.signals import Abort
-from npucli.sip.host import PID_LIMIT, HostProcess
+from npucli.host.processes import PID_LIMIT, HostProcess
 from npucli.sip.memory import Memory
 from npucli.sip.state import Management, Process, ProcessKind
 

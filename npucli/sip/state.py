@@ -8,7 +8,7 @@ from npucli.catalog.firmware import Image
 from npucli.catalog.runtime_codes import DRV_INTERNAL_ERROR
 from npucli.catalog.versions import DriverRange
 from npucli.driver.signals import Abort
-from npucli.sip.host import HostProcess
+from npucli.host.processes import HostProcess
 
 DeviceState = Literal[
     "uninitialized", "discovered", "loading", "ready", "resetting", "halted", "unavailable", "lost"

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from npucli.catalog.files import state_folder
 from npucli.errors import StateError
+from npucli.host.files import state_folder
 from npucli.store import schema
 
 LOCK_WAIT_S = 120.0

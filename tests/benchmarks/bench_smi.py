@@ -5,7 +5,7 @@ import os
 import subprocess
 from unittest import mock
 
-from npucli.compat.environment import tool_environment, tool_variables
+from npucli.faces.environment import tool_environment, tool_variables
 from npucli.server import open_server
 from tests.benchmarks.harness import NPU, Figure, against_floor, seconds
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import npucli
-from npucli.sip.host import PID_LIMIT
+from npucli.host.processes import PID_LIMIT
 from tests.support import ROOT, Npu, shell_environment
 
 CHAIN = "matmul+relu 64x32 32x16"

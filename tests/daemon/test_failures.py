@@ -13,8 +13,8 @@ import pytest
 
 from npucli.daemon import transactions
 from npucli.errors import NpuError
+from npucli.host.processes import PID_LIMIT
 from npucli.server.remote import RemoteServer
-from npucli.sip.host import PID_LIMIT
 from npucli.store.receipts import Receipts
 from tests.serving import as_process, on_thread
 from tests.support import eventually

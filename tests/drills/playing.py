@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from npucli.catalog.files import shipped_names
 from npucli.drills.plan import Drill
 from npucli.drills.solution import right_answer
+from npucli.host.files import shipped_names
 
 NAMES = shipped_names("drills")
 

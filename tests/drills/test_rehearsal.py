@@ -11,8 +11,8 @@ import subprocess
 import psutil
 import pytest
 
+from npucli.host import processes as host
 from npucli.server.interface import Caller, Role
-from npucli.sip import host
 from tests.drills.playing import check, criterion, plan_of, start
 from tests.support import FIXTURES, NPU, ROOT, eventually
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from npucli.drills import host_tools, shells
-from npucli.sip import host
+from npucli.host import processes as host
 from tests.drills.playing import criterion, failed, plan_of
 from tests.support import eventually, reference
 

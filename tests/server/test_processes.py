@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from npucli.sip import host
+from npucli.host import processes as host
 from tests.support import Npu, eventually
 
 

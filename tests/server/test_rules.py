@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npucli.catalog.faults import load_fault
-from npucli.catalog.files import shipped_names
+from npucli.host.files import shipped_names
 from tests.support import Npu
 
 KINDS = [

@@ -6,10 +6,10 @@ import click
 from msgspec.structs import asdict
 
 from npucli.catalog import images
-from npucli.catalog.files import shipped, write_file
 from npucli.catalog.firmware import Image
 from npucli.cli.base import App, command, group
 from npucli.cli.options import device_option
+from npucli.host.files import shipped, write_file
 from npucli.server.interface import Which
 from npucli.server.operations.firmware import LoadReport
 

@@ -66,10 +66,10 @@ def compile_(
     from dataclasses import replace
 
     from npucli.catalog.chips import load_chip
-    from npucli.catalog.files import check_writable
     from npucli.compiler.explain import graph_lines, instruction_lines, summarise
     from npucli.compiler.stored import SUFFIX, save_model
     from npucli.compiler.targets import open_target
+    from npucli.host.files import check_writable
 
     if output is None and not explain and not emit:
         name = os.path.basename(target.name.rstrip(os.sep))

@@ -74,9 +74,9 @@ def run(
     """
     from dataclasses import replace
 
-    from npucli.catalog.files import check_writable
     from npucli.compiler.targets import open_target
     from npucli.compiler.values import write_arrays
+    from npucli.host.files import check_writable
     from npucli.runtime.context import Context
     from npucli.runtime.executor import Executor
 

@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec import Struct
 
 from npucli.catalog.presets import find_toolkit
-from npucli.compat.dcmi.build import library_folder
-from npucli.compat.environment import real_host_sign, tools_folder
 from npucli.errors import NpuError
+from npucli.faces.dcmi.build import library_folder
+from npucli.faces.environment import real_host_sign, tools_folder
 from npucli.server import Server
 from npucli.server.operations.devices import ServerInfo
 from npucli.server.visible import visible_devices

@@ -6,17 +6,17 @@ import click
 from msgspec.structs import replace
 
 from npucli.catalog import presets
-from npucli.catalog.files import shipped_names
 from npucli.catalog.servers import MAX_DEVICES, Definition
 from npucli.catalog.versions import check_version
 from npucli.cli.base import App, command
 from npucli.cli.devices.info import draw_server
 from npucli.cli.options import Number, require_alone, yes_option
+from npucli.host.files import shipped_names
 from npucli.server.clock import Mode
 from npucli.server.setup import busy_jobs
 
 if TYPE_CHECKING:
-    from npucli.compat.clone import Clone
+    from npucli.faces.clone import Clone
 
 
 def _presets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -129,7 +129,7 @@ def _define(
 
 
 def _read_clone(path: str, seed: int, version: str | None) -> "Clone":
-    from npucli.compat.clone import read_clone_file
+    from npucli.faces.clone import read_clone_file
 
     return read_clone_file(path, seed=seed, driver_version=version)
 

@@ -4,11 +4,11 @@ import os
 
 import click
 
-from npucli.catalog.files import read_bytes, write_file
 from npucli.cli.base import App, command, group
 from npucli.cli.devices.info import draw_server
 from npucli.cli.options import yes_option
 from npucli.errors import BadInput
+from npucli.host.files import read_bytes, write_file
 from npucli.server.operations.state import SnapshotList
 from npucli.text import plain
 from npucli.units import GIB, format_size

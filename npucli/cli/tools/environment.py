@@ -10,8 +10,8 @@ import click
 from npucli.cli.base import App, command
 from npucli.cli.options import Parsed, parse_numbers
 from npucli.cli.tools.smi import refuse_json
-from npucli.compat.environment import tool_environment, tool_variables
 from npucli.errors import BadInput
+from npucli.faces.environment import tool_environment, tool_variables
 
 # As a shell exits.
 _NOT_RUNNABLE = 126

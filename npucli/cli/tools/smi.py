@@ -3,9 +3,9 @@
 import click
 
 from npucli.cli.base import App, command
-from npucli.compat import smi as program
-from npucli.compat.console import Console
-from npucli.compat.smi import usage
+from npucli.faces import smi as program
+from npucli.faces.console import Console
+from npucli.faces.smi import usage
 
 
 @command(json=False, context_settings={"ignore_unknown_options": True, "help_option_names": []})

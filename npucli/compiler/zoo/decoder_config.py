@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from npucli.catalog.files import read_text
 from npucli.compiler.ir import invalid
 from npucli.errors import BadInput
+from npucli.host.files import read_text
 
 MAX_LAYERS = 1024
 MAX_SIZE = 1 << 25

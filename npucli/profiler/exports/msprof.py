@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 
 from npucli import __version__
-from npucli.catalog.files import MAX_TEXT_BYTES, read_bytes, writing
 from npucli.errors import BadInput
+from npucli.host.files import MAX_TEXT_BYTES, read_bytes, writing
 from npucli.profiler.exports import cann
 from npucli.profiler.exports.cann import Row, Task, micros, timestamp
 from npucli.profiler.exports.communication import communication_json

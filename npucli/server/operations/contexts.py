@@ -11,12 +11,13 @@ from npucli.driver.device import KERNEL_LOAD
 from npucli.driver.heat import Outlook
 from npucli.driver.launch import Effect, Launch
 from npucli.errors import BadInput, TaskFailed
+from npucli.host import processes as host
 from npucli.server.interface import Operations, Role, Which, operation
 from npucli.server.local import Pending, until
 from npucli.server.machine import Machine
 from npucli.server.names import check_name
 from npucli.server.operations.leases import find_lease
-from npucli.sip import admission, host
+from npucli.sip import admission
 from npucli.sip.state import Process
 from npucli.units import format_duration
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from npucli.errors import BadInput
+from npucli.host.processes import PID_LIMIT
 from npucli.server import diagnosis
 from npucli.server.diagnosis import Finding
 from npucli.server.interface import Operations, Role, Which, operation
@@ -12,7 +13,6 @@ from npucli.server.local import Pending, until
 from npucli.server.machine import Machine
 from npucli.server.operations.contexts import add_context
 from npucli.sip import admission, escalation, reporting
-from npucli.sip.host import PID_LIMIT
 from npucli.sip.state import Health
 from npucli.text import aimed
 

@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npucli.errors import BadInput, NotFound, NotReady, suggest
+from npucli.host.processes import HostProcess
 from npucli.server import jobs, stand_ins
 from npucli.server.interface import Operations, Role, Which, operation
 from npucli.server.machine import Machine
 from npucli.server.names import check_name
 from npucli.server.records import checked
 from npucli.server.state import Job, JobSpec, JobState
-from npucli.sip.host import HostProcess
 from npucli.sip.state import Process
 from npucli.units import format_time
 

@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from npucli.catalog.runtime_codes import MEMORY_FREE
 from npucli.errors import BadInput, NotFound, NotReady
+from npucli.host import processes as host
 from npucli.server.interface import Operations, Role, Which, operation
 from npucli.server.machine import Machine
 from npucli.server.names import check_name
-from npucli.sip import admission, host
+from npucli.sip import admission
 from npucli.sip.memory import handle_name
 from npucli.sip.state import Process
 from npucli.store.blocks import Block, Kind

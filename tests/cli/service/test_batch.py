@@ -19,7 +19,7 @@ from npucli.cli.main import root
 from npucli.cli.service.script import MAX_LINE_BYTES, Line, Script, read_lines
 from npucli.cli.service.shortcut import QUICK_COMMANDS, shortcut_for
 from npucli.errors import StateError
-from npucli.sip import host
+from npucli.host import processes as host
 from npucli.store.database import Database
 from tests.support import Npu, eventually
 

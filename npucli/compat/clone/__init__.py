@@ -1,5 +1,0 @@
-"""From what npu-smi printed on a real host to a live twin of that host."""
-
-from npucli.compat.clone.twin import Clone, read_clone, read_clone_file
-
-__all__ = ["Clone", "read_clone", "read_clone_file"]

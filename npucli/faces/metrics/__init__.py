@@ -1,0 +1,1 @@
+"""What Prometheus sees: the exporter's series, and the rules over them."""

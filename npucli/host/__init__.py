@@ -1,0 +1,1 @@
+"""The user's real machine: its files and its processes."""
