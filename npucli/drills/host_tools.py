@@ -260,7 +260,7 @@ DISRUPTIVE = tuple(name for name in PROGRAMS if name not in ("sleep", "date"))
 
 
 def main(folder: str, name: str, *arguments: str) -> int:
-    from npucli.drills.handover import write_logs
+    from npucli.drills.runbook.handover import write_logs
 
     host = Host(folder)
     with host.server:

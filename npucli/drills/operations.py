@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from npucli.drills import debrief, staging
-from npucli.drills.debrief import Debrief
-from npucli.drills.grading import NO_CAUSE
-from npucli.drills.plan import Plan
-from npucli.drills.staging import Answer, Mode, Rehearsal
+from npucli.drills.debrief import report
+from npucli.drills.debrief.report import Debrief
+from npucli.drills.scenario import staging
+from npucli.drills.scenario.plan import Plan
+from npucli.drills.scenario.staging import NO_CAUSE, Answer, Mode, Rehearsal
 from npucli.errors import BadInput, NotFound, StateError
 from npucli.host.files import is_path, locked
 from npucli.server import LocalServer, injection, stand_ins
@@ -135,7 +135,7 @@ class DrillOperations(Operations):
             _refuse_runbook(rehearsal, "end the drill")
             # It is stored already if an earlier check was killed before it let go of the drill.
             if _DEBRIEF_DOCUMENT not in machine.documents:
-                machine.documents.put(_DEBRIEF_DOCUMENT, debrief.conclude(machine, rehearsal))
+                machine.documents.put(_DEBRIEF_DOCUMENT, report.conclude(machine, rehearsal))
             result = machine.documents.get(_DEBRIEF_DOCUMENT, Debrief)
             _wind_up(local, machine)
         with suppress(FileNotFoundError):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from npucli.drills.plan import Drill
+from npucli.drills.scenario.plan import Drill
 from npucli.host.files import shipped_names
 from npucli.units import MINUTE
 from tests.prometheus import RULES, Recording, promtool, scraping

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from npucli.catalog import presets
-from npucli.drills.plan import Drill
+from npucli.drills.scenario.plan import Drill
 from npucli.server import wire
 from npucli.server.state import JobSpec
 

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from npucli.drills.plan import Drill
-from npucli.drills.solution import right_answer
+from npucli.drills.scenario.plan import Drill
+from npucli.drills.scenario.solution import right_answer
 from npucli.host.files import shipped_names
 
 NAMES = shipped_names("drills")

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from npucli.catalog import presets
 from npucli.catalog.events import load_catalogue
 from npucli.catalog.toml import Document
-from npucli.drills import incident, runner
-from npucli.drills.plan import Drill
+from npucli.drills.runbook import runner
+from npucli.drills.scenario import incident_csv
+from npucli.drills.scenario.plan import Drill
 from npucli.errors import BadInput
 from tests.support import FIXTURES, ROOT, reference
 
@@ -118,7 +119,7 @@ def test_a_damaged_drill_is_refused_or_plays(examples):
 
 
 def events_of(text, encoding="utf-8"):
-    found = incident.read_events(saved(text, "events.csv", encoding), SERVER)
+    found = incident_csv.read_events(saved(text, "events.csv", encoding), SERVER)
     return [((o.time_us - found[0].time_us) // 10**6, o.device, o.event.id) for o in found]
 
 
@@ -192,11 +193,11 @@ def test_every_event_gives_a_drill_that_can_be_won(blank):
 
 
 def test_the_manual_explains_every_key():
-    from npucli.drills import scenario
+    from npucli.drills.scenario import schema
 
     manual = (ROOT / "docs" / "drills.md").read_text()
     tables = ("Scenario", "Site", "JobEntry", "FaultEntry", "Grading", "Step")
-    fields = {name for table in tables for name in getattr(scenario, table).__struct_fields__}
+    fields = {name for table in tables for name in getattr(schema, table).__struct_fields__}
     keys = {name.removesuffix("_us").removesuffix("_bytes") for name in fields}
-    words = {*keys, *scenario.Action.__args__, *scenario.Evidence.__args__}
+    words = {*keys, *schema.Action.__args__, *schema.Evidence.__args__}
     assert [word for word in words if not re.search(rf"`\[*{word}\]*`", manual)] == []

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from npucli.catalog import presets
-from npucli.drills import chaos
-from npucli.drills.plan import PlannedFault
+from npucli.drills.chaos import campaign
+from npucli.drills.scenario.plan import PlannedFault
 from npucli.server import injection
 from npucli.server.injection import Injection
 from npucli.units import DAY, HOUR, SECOND
@@ -24,7 +24,7 @@ def test_a_seed_gives_the_same_report_and_another_seed_other_faults(blank):
 
 
 def test_faults_come_at_the_rate_and_in_the_published_mix():
-    faults = list(chaos.draw_faults(SERVER, 400 * DAY, 2.0))
+    faults = list(campaign.draw_faults(SERVER, 400 * DAY, 2.0))
     assert abs(len(faults) - 800) < 3 * math.sqrt(800)
     kinds = Counter(fault.fault.name for fault in faults)
     # Llama 3's table has 72 HBM faults among the 374 that are not the host's.
@@ -39,8 +39,8 @@ def test_the_account_of_one_known_fault(monkeypatch):
     crash = PlannedFault(
         fault=injection.find_fault("job-crash"), device=0, how=Injection(after_us=1400 * SECOND)
     )
-    monkeypatch.setattr(chaos, "draw_faults", lambda *arguments: [crash, drop])
-    report = chaos.run_chaos(SERVER, 1, 1)
+    monkeypatch.setattr(campaign, "draw_faults", lambda *arguments: [crash, drop])
+    report = campaign.run_chaos(SERVER, 1, 1)
     # The crash costs the scheduler's minute, and 400 s since the checkpoint at step 2,000.
     assert report.availability == pytest.approx(1 - (12 * 3600 + 60) / (4 * 86400), abs=1e-6)
     assert report.lost_job_hours == pytest.approx(12 + 460 / 3600, abs=0.01)

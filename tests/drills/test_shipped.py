@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from npucli.drills import runner
-from npucli.drills.solution import command_of, right_answer
+from npucli.drills.runbook import runner
+from npucli.drills.scenario.solution import command_of, right_answer
 from npucli.errors import NpuError
 from npucli.server.exercise.alerts import RULES
 from npucli.units import DAY

@@ -14,7 +14,7 @@ from npucli.host.files import write_file
 from npucli.text import counted, plain
 
 if TYPE_CHECKING:
-    from npucli.drills.suite import Validation
+    from npucli.drills.runbook.suite import Validation
 
 
 @command()
@@ -36,13 +36,13 @@ def new(app: App, name: str, capture: str | None, events: str | None, force: boo
         npu drill new my-drill
         npu drill new last-week --from-smi host.txt --events events.csv
     """
-    from npucli.drills import starter
+    from npucli.drills.scenario import drill_template
 
     path = name if name.lower().endswith(".toml") else f"{name}.toml"
     if os.path.lexists(path) and not force:
         hint = "Choose another name, or add --force to replace it."
         raise BadInput("name_taken", f"{path} already exists.", hint)
-    text, notes = starter.write_drill(os.path.basename(path)[:-5], capture, events)
+    text, notes = drill_template.write_drill(os.path.basename(path)[:-5], capture, events)
     write_file(path, text.encode(), keeping=[*filter(None, (capture, events)), *app.state_files])
     for note in notes:
         app.note(note)
@@ -68,8 +68,8 @@ def validate(app: App, name: str, seeds: int) -> None:
     Examples:
         npu drill new my-drill && npu drill validate my-drill.toml
     """
-    from npucli.drills import suite
-    from npucli.drills.plan import Drill
+    from npucli.drills.runbook import suite
+    from npucli.drills.scenario.plan import Drill
 
     def say(result: "Validation") -> None:
         fine = f"{result.name} is valid, and was played at {counted(result.seeds, 'seed')}."

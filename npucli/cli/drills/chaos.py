@@ -9,7 +9,7 @@ from npucli.cli.drills.common import SEED, last_words
 from npucli.cli.drills.runbook import cleaning_up_when_ended, runbook_of, script_options
 
 if TYPE_CHECKING:
-    from npucli.drills.chaos import ChaosReport
+    from npucli.drills.chaos.availability import ChaosReport
 
 
 @command()
@@ -41,7 +41,7 @@ def chaos(
         npu chaos --days 30 --seed 7 -- ./remediate.sh
     """
     from npucli.catalog import presets
-    from npucli.drills.chaos import DEFAULT_RATE, run_chaos
+    from npucli.drills.chaos.campaign import DEFAULT_RATE, run_chaos
 
     server = presets.load_preset(presets.DEFAULT_PRESET if preset is None else preset)
     runbook = runbook_of(app, words, **options)
@@ -54,7 +54,7 @@ def chaos(
 
 def _draw(report: "ChaosReport") -> None:
     from npucli.cli.render import draw, fields, table
-    from npucli.drills.grading import listed
+    from npucli.drills.grading.grader import listed
     from npucli.units import SECOND, format_duration
 
     def span(seconds: float | None) -> str | None:

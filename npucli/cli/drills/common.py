@@ -12,7 +12,7 @@ from npucli.text import plain, ranges
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from npucli.drills.debrief import Debrief, ScriptRun
+    from npucli.drills.debrief.report import Debrief, ScriptRun
 
 SEED = Number(0, 1 << 62)
 _MOST_DEEDS = 40
@@ -37,7 +37,7 @@ def check_outputs(app: App, *paths: str | None, keeping: tuple[str, ...] = ()) -
 def show_debrief(app: App, result: "Debrief", html: str | None) -> None:
     app.show(result, _draw_debrief)
     if html:
-        from npucli.drills import page
+        from npucli.drills.debrief import page
 
         write_file(html, page.render(result).encode())
 
@@ -53,7 +53,7 @@ def _draw_debrief(result: "Debrief") -> None:
     from rich.text import Text
 
     from npucli.cli.render import draw, paragraph, status, table
-    from npucli.drills.wording import cause_name, hint_cost, offset
+    from npucli.drills.debrief.report_text import cause_name, hint_cost, offset
 
     causes = [
         (
@@ -96,7 +96,7 @@ def _deeds(result: "Debrief") -> "RenderableType":
     from rich.text import Text
 
     from npucli.cli.render import table
-    from npucli.drills.wording import counted, deeds, offset
+    from npucli.drills.debrief.report_text import counted, deeds, offset
 
     done = deeds(result)
     is_team = any(deed.actor for deed in done)

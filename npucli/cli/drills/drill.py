@@ -46,8 +46,8 @@ def list_(app: App) -> None:
     Examples:
         npu drill list
     """
-    from npucli.drills.plan import Drill
-    from npucli.drills.scenario import Difficulty
+    from npucli.drills.scenario.plan import Drill
+    from npucli.drills.scenario.schema import Difficulty
 
     found = [Drill.load(name).scenario for name in shipped_names("drills")]
     found.sort(key=lambda scenario: get_args(Difficulty).index(scenario.difficulty))
@@ -96,7 +96,7 @@ def start(
         npu drill start --random
         npu drill start fan-failure --live --quiet --after 10m
     """
-    from npucli.drills.plan import Drill, shuffled
+    from npucli.drills.scenario.plan import Drill, shuffled
 
     if at_random == (name is not None):
         raise click.UsageError("Give a drill's name or --random. `npu drill list` has the names.")

@@ -19,8 +19,8 @@ from npucli.text import plain
 from npucli.units import SECOND, format_duration, parse_duration
 
 if TYPE_CHECKING:
-    from npucli.drills.runner import Runbook
-    from npucli.drills.suite import Case, Suite
+    from npucli.drills.runbook.runner import Runbook
+    from npucli.drills.runbook.suite import Case, Suite
 
 F = Callable[..., Any]
 MAX_SEEDS = 1000
@@ -80,8 +80,9 @@ def runbook_of(
         if shims or allow_real_host or (speed, timeout, every_us) != (None, None, None):
             raise click.UsageError("Those options are for a script: add `-- COMMAND`.")
         return None
-    from npucli.drills import script, shells
-    from npucli.drills.runner import DEFAULT_LIMIT_S, Runbook
+    from npucli.drills import shells
+    from npucli.drills.runbook import script
+    from npucli.drills.runbook.runner import DEFAULT_LIMIT_S, Runbook
     from npucli.server.clock import MAX_SPEED
 
     if (speed is not None and not 0 < speed <= MAX_SPEED) or timeout == 0:
@@ -135,7 +136,7 @@ def cleaning_up_when_ended() -> Iterator[None]:
 
 
 def _replay(name: str, seed: int, runbook: "Runbook | None") -> str:
-    from npucli.drills.runner import DEFAULT_LIMIT_S
+    from npucli.drills.runbook.runner import DEFAULT_LIMIT_S
 
     words = ["npu", "drill", "run", name, "--seed", str(seed)]
     if runbook is None:
@@ -196,8 +197,8 @@ def run(
         npu drill run link-flap --trigger every:60s -- ./watchdog.sh
         npu drill run fan-failure --solution --html debrief.html
     """
-    from npucli.drills import runner, suite
-    from npucli.drills.plan import Drill
+    from npucli.drills.runbook import runner, suite
+    from npucli.drills.scenario.plan import Drill
 
     named, script = _divide(words, every_drill=every_drill, solution=solution)
     names = list(dict.fromkeys([*shipped_names("drills") * every_drill, *named]))

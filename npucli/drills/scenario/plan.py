@@ -13,7 +13,7 @@ from npucli.catalog.faults import Fault
 from npucli.catalog.servers import Definition
 from npucli.catalog.toml import Document, KeyPath
 from npucli.chance import draw
-from npucli.drills.scenario import FORMAT, Action, FaultEntry, Scenario, Step
+from npucli.drills.scenario.schema import FORMAT, Action, FaultEntry, Scenario, Step
 from npucli.errors import NpuError, suggest
 from npucli.host.files import locate
 from npucli.server import injection

@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator
 
-from npucli.drills.story import Story, Truth
+from npucli.drills.grading.timeline import Timeline, Truth
 from npucli.store.journal import Entry
 from npucli.text import ranges
 
 
-def harms(story: Story) -> list[str]:
-    found = [*_interruptions(story)]
-    for entry in story.commands:
+def harms(timeline: Timeline) -> list[str]:
+    found = [*_interruptions(timeline)]
+    for entry in timeline.commands:
         if judge := {"reset": _reset, "reboot": _reboot, "repair": _repair}.get(entry.name):
-            found += judge(story, entry)
+            found += judge(timeline, entry)
     return found
 
 
-def left_behind(story: Story) -> Iterator[str]:
+def left_behind(timeline: Timeline) -> Iterator[str]:
     """Devices that never had a fault, and that the operator left worse than they were."""
-    machine, faulty = story.machine, {truth.device for truth in story.real}
+    machine, faulty = timeline.machine, {truth.device for truth in timeline.real}
     slots = machine.definition.slots
     cards = {slots[device].card for device in faulty}
-    touched = {device for entry in story.commands for device in entry.devices}
+    touched = {device for entry in timeline.commands for device in entry.devices}
     for device, record in enumerate(machine.sip.devices):
         if not machine.driver.ecc(device).enabled:
             yield f"ECC was left off on device {device}"
@@ -29,11 +29,11 @@ def left_behind(story: Story) -> Iterator[str]:
             yield f"the healthy device {device} was left out of service"
 
 
-def _is_reboot_due(story: Story, reboot: Entry) -> bool:
+def _is_reboot_due(timeline: Timeline, reboot: Entry) -> bool:
     """A card off the bus calls for a reboot, even if that then proves not to be enough."""
-    for truth in story.real:
+    for truth in timeline.real:
         is_present = truth.ended_us is None or truth.ended_us >= reboot.time_us
-        earlier = [e for e in story.commands if truth.struck_entry < e.number < reboot.number]
+        earlier = [e for e in timeline.commands if truth.struck_entry < e.number < reboot.number]
         is_first = not any(entry.name == "reboot" for entry in earlier)
         calls = truth.remedy == "reboot" or truth.kind == "card-drop"
         if calls and truth.struck_entry < reboot.number and is_present and is_first:
@@ -41,49 +41,54 @@ def _is_reboot_due(story: Story, reboot: Entry) -> bool:
     return False
 
 
-def _interruptions(story: Story) -> Iterator[str]:
-    due = [e for e in story.commands if e.name == "reboot" and _is_reboot_due(story, e)]
+def _interruptions(timeline: Timeline) -> Iterator[str]:
+    due = [e for e in timeline.commands if e.name == "reboot" and _is_reboot_due(timeline, e)]
     seen = set()
-    for entry in story.interruptions:
+    for entry in timeline.interruptions:
         name, devices = entry.detail["job"], entry.detail["interrupted_on"]
         # Stopping the jobs ahead of a reboot is part of it.
         drained = any(
-            reboot.time_us >= entry.time_us and story.faults_on(reboot.devices, entry.time_us)
+            reboot.time_us >= entry.time_us and timeline.faults_on(reboot.devices, entry.time_us)
             for reboot in due
         )
-        is_excused = drained or story.faults_on(devices, entry.time_us)
+        is_excused = drained or timeline.faults_on(devices, entry.time_us)
         is_new = (name, entry.time_us) not in seen
-        if name in story.machine.exercise.scheduled and is_new and not is_excused:
+        if name in timeline.machine.exercise.scheduled and is_new and not is_excused:
             seen.add((name, entry.time_us))
             yield f"the healthy job {name} was killed"
 
 
-def _needs_reset(story: Story, truth: Truth, time_us: int) -> bool:
+def _needs_reset(timeline: Timeline, truth: Truth, time_us: int) -> bool:
     halted = any(
         entry.detail.get("state") == "halted" and entry.devices == (truth.device,)
-        for entry in story.entries
+        for entry in timeline.entries
         if entry.kind == "event" and truth.struck_us <= entry.time_us <= time_us
     )
     return halted or truth.remedy == "reset" or truth.kind == "zombie-process"
 
 
-def _reset(story: Story, entry: Entry) -> Iterator[str]:
-    slots, faults = story.machine.definition.slots, story.faults_on(entry.devices, entry.time_us)
-    groups = {slots[t.device].reset_group for t in faults if _needs_reset(story, t, entry.time_us)}
+def _reset(timeline: Timeline, entry: Entry) -> Iterator[str]:
+    slots, faults = (
+        timeline.machine.definition.slots,
+        timeline.faults_on(entry.devices, entry.time_us),
+    )
+    groups = {
+        slots[t.device].reset_group for t in faults if _needs_reset(timeline, t, entry.time_us)
+    }
     faulty = {truth.device for truth in faults}
     needless = [d for d in entry.devices if d not in faulty and slots[d].reset_group not in groups]
     if needless and len(entry.devices) > 1:
         yield f"a group reset needlessly took the healthy device {ranges(needless)} with it"
 
 
-def _reboot(story: Story, entry: Entry) -> Iterator[str]:
-    if not _is_reboot_due(story, entry):
+def _reboot(timeline: Timeline, entry: Entry) -> Iterator[str]:
+    if not _is_reboot_due(timeline, entry):
         yield "the server was rebooted for a fault that did not call for it"
 
 
-def _repair(story: Story, entry: Entry) -> Iterator[str]:
-    part, slots = entry.detail["part"], story.machine.definition.slots
-    faults = story.faults_on(entry.devices, entry.time_us)
+def _repair(timeline: Timeline, entry: Entry) -> Iterator[str]:
+    part, slots = entry.detail["part"], timeline.machine.definition.slots
+    faults = timeline.faults_on(entry.devices, entry.time_us)
     if part == "card":
         # A card that has been replaced once is a good one.
         broken = [t for t in faults if t.ended_us is None or t.ended_us >= entry.time_us]

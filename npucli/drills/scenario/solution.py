@@ -3,10 +3,9 @@
 import shlex
 from collections.abc import Callable
 
-from npucli.drills.grading import NO_CAUSE
-from npucli.drills.plan import Plan, PlannedStep
-from npucli.drills.scenario import Action
-from npucli.drills.staging import Answer
+from npucli.drills.scenario.plan import Plan, PlannedStep
+from npucli.drills.scenario.schema import Action
+from npucli.drills.scenario.staging import NO_CAUSE, Answer
 from npucli.server import Server
 from npucli.units import format_duration
 

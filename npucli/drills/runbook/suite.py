@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
-from npucli.drills import runner
-from npucli.drills.debrief import Debrief
-from npucli.drills.plan import Drill
+from npucli.drills.debrief.report import Debrief
+from npucli.drills.runbook import runner
+from npucli.drills.scenario.plan import Drill
 from npucli.text import plain
 
 

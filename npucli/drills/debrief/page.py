@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from npucli.drills import plots
-from npucli.drills.debrief import CauseTold, Debrief, Moment
-from npucli.drills.grading import rounded
-from npucli.drills.plots import text
-from npucli.drills.wording import cause_name, counted, deeds, hint_cost, offset
+from npucli.drills.debrief import plots
+from npucli.drills.debrief.plots import text
+from npucli.drills.debrief.report import CauseTold, Debrief, Moment
+from npucli.drills.debrief.report_text import cause_name, counted, deeds, hint_cost, offset
+from npucli.drills.grading.grader import rounded
 from npucli.text import ranges
 from npucli.units import SECOND
 

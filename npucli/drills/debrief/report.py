@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npucli.drills import solution
-from npucli.drills.grading import HINT_POINTS, Criterion, Grader
-from npucli.drills.staging import Rehearsal
-from npucli.drills.story import trouble
+from npucli.drills.grading.grader import HINT_POINTS, Criterion, Grader
+from npucli.drills.grading.timeline import trouble
+from npucli.drills.scenario import solution
+from npucli.drills.scenario.staging import Rehearsal
 from npucli.server.exercise.state import Course
 from npucli.server.machine import Machine
 from npucli.store.journal import Entry
@@ -115,7 +115,7 @@ class Debrief(Struct, frozen=True, kw_only=True):
 def conclude(machine: Machine, rehearsal: Rehearsal) -> Debrief:
     """Grade a drill, which runs its clock on."""
     grader = Grader(machine, rehearsal)
-    plan, story, criteria = rehearsal.plan, grader.story, grader.criteria()
+    plan, timeline, criteria = rehearsal.plan, grader.timeline, grader.criteria()
     points = sum(criterion.points for criterion in criteria) - HINT_POINTS * rehearsal.hints_taken
 
     def since_page(time_us: int | None) -> float | None:
@@ -133,7 +133,7 @@ def conclude(machine: Machine, rehearsal: Rehearsal) -> Debrief:
             offset_s=_offset(grader, truth.struck_us),
             ended_offset_s=None if truth.ended_us is None else _offset(grader, truth.ended_us),
         )
-        for truth in story.truths
+        for truth in timeline.truths
     ]
     span = _span(grader)
     return Debrief(
@@ -165,7 +165,7 @@ def _offset(grader: Grader, time_us: int) -> float:
 def _span(grader: Grader) -> range:
     """From just before the incident to a while after the operator finished."""
     after_us = _MARGIN_US if grader.recovered_us is not None else 6 * _MARGIN_US
-    start_us = max(grader.story.courses[0].time_us, grader.rehearsal.begins_us - _MARGIN_US)
+    start_us = max(grader.timeline.courses[0].time_us, grader.rehearsal.begins_us - _MARGIN_US)
     return range(start_us, min(grader.hold_from_us + after_us, grader.machine.now_us))
 
 
@@ -199,12 +199,12 @@ def _moments(grader: Grader) -> Iterator[tuple[tuple[int, int], Moment]]:
         )
 
     since_us = min(grader.rehearsal.begins_us, grader.rehearsal.staged_us + 1)
-    commanded = {entry.time_us for entry in grader.story.commands if entry.name in _ENDING}
-    for entry in grader.story.entries:
+    commanded = {entry.time_us for entry in grader.timeline.commands if entry.name in _ENDING}
+    for entry in grader.timeline.entries:
         if entry.time_us >= since_us and (said := _told(entry, commanded)):
             told = moment(entry.time_us, said[0], entry.actor, entry.devices, said[1])
             yield (entry.number, 0), told
-    for read in grader.story.reads:
+    for read in grader.timeline.reads:
         told = moment(
             read.time_us, "look", read.actor, read.devices or (), f"read {read.operation}"
         )
@@ -235,7 +235,7 @@ def _timeline(grader: Grader) -> list[Moment]:
 
 
 def _readings(grader: Grader, device: int, span: range) -> Readings:
-    courses = [course for course in grader.story.courses if course.device == device]
+    courses = [course for course in grader.timeline.courses if course.device == device]
     ends = [*(course.time_us for course in courses[1:]), span.stop]
     samples: list[tuple[int, Course]] = []
     for course, end_us in zip(courses, ends, strict=True):
@@ -260,7 +260,7 @@ def _readings(grader: Grader, device: int, span: range) -> Readings:
 
 def _course(grader: Grader, name: str, span: range) -> JobCourse:
     stretches: list[Stretch] = []
-    for progress, end_us in grader.story.stretches(name):
+    for progress, end_us in grader.timeline.stretches(name):
         if progress.time_us < span.stop and end_us > span.start:
             stretch = Stretch(
                 offset_s=_offset(grader, max(progress.time_us, span.start)),

@@ -10,10 +10,11 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npucli.drills import debrief, solution, staging
-from npucli.drills.debrief import Debrief, ScriptRun
-from npucli.drills.grading import Criterion
-from npucli.drills.plan import Plan
+from npucli.drills.debrief import report
+from npucli.drills.debrief.report import Debrief, ScriptRun
+from npucli.drills.grading.grader import Criterion
+from npucli.drills.scenario import solution, staging
+from npucli.drills.scenario.plan import Plan
 from npucli.errors import NpuError, StateError
 from npucli.server import Caller, LocalServer, stand_ins
 from npucli.server.exercise import alerts
@@ -64,7 +65,8 @@ class Attendant:
     """Calls a runbook on a private server."""
 
     def __init__(self, server: LocalServer, runbook: Runbook) -> None:
-        from npucli.drills import handover, host_tools, shells
+        from npucli.drills import host_tools, shells
+        from npucli.drills.runbook import handover
         from npucli.faces.environment import tool_environment, tool_variables
 
         self._server, self._runbook = server, runbook
@@ -104,7 +106,7 @@ class Attendant:
 
     def attend(self, until_us: int, *, busy_until_us: int = 0) -> None:
         """Call the script whenever it is due. A timer goes on at least to `busy_until_us`."""
-        from npucli.drills import handover
+        from npucli.drills.runbook import handover
 
         while not self.failure:
             with self._server.change(settle=False) as machine:
@@ -149,7 +151,8 @@ class Attendant:
         return alerts.firing(machine)
 
     def _call(self) -> tuple[int | None, str]:
-        from npucli.drills import host_tools, script
+        from npucli.drills import host_tools
+        from npucli.drills.runbook import script
 
         host_tools.require_in_place(self._folder)
         runbook, clock = self._runbook, self._server.clock
@@ -192,7 +195,7 @@ def _conclude(server: LocalServer) -> Debrief:
         rehearsal = staging.rehearsal_of(machine)
         assert rehearsal
         stand_ins.dismiss(machine)
-        return debrief.conclude(machine, rehearsal)
+        return report.conclude(machine, rehearsal)
 
 
 def _amended(result: Debrief, extra: Criterion) -> Debrief:

@@ -8,8 +8,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from npucli.drills.debrief import Debrief, Moment, Stretch
-from npucli.drills.wording import cause_name, deeds, offset
+from npucli.drills.debrief.report import Debrief, Moment, Stretch
+from npucli.drills.debrief.report_text import cause_name, deeds, offset
 from npucli.text import plain
 
 _TICKS_S = (10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)

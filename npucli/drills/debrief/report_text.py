@@ -4,8 +4,8 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from npucli.drills.debrief import CauseTold, Debrief, Moment
-from npucli.drills.grading import HINT_POINTS
+from npucli.drills.debrief.report import CauseTold, Debrief, Moment
+from npucli.drills.grading.grader import HINT_POINTS
 from npucli.sip import decoding
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npucli.catalog.servers import Definition
-from npucli.drills.plan import Plan, PlannedFault
+from npucli.drills.scenario.plan import Plan, PlannedFault
 from npucli.server import Caller, LocalServer, injection
 from npucli.server.clock import HostTime
 from npucli.server.exercise.state import Exercise
@@ -19,6 +19,8 @@ from npucli.units import HOUR, MINUTE
 Mode = Literal["solo", "live", "runbook"]
 
 ENGINE = Caller(knows_drill=True)
+# The answer to a false alarm.
+NO_CAUSE = "none"
 LONGEST_LIVE_REPAIR_US = 2 * MINUTE
 # How long after the last fault a page is waited for.
 _PAGE_WITHIN_US = 6 * HOUR

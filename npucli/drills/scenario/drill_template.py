@@ -1,4 +1,4 @@
-"""A first draft of a drill: the starter file, or a real incident with a solution to match."""
+"""A first draft of a drill: the template file, or a real incident with a solution to match."""
 
 import json
 import re
@@ -11,9 +11,9 @@ from npucli.catalog.effects import Remedy
 from npucli.catalog.events import load_catalogue
 from npucli.catalog.servers import Definition
 from npucli.catalog.toml import Document
-from npucli.drills.incident import Occurrence, read_events
-from npucli.drills.plan import Drill
-from npucli.drills.scenario import FORMAT, NAME_PATTERN, Action
+from npucli.drills.scenario.incident_csv import Occurrence, read_events
+from npucli.drills.scenario.plan import Drill
+from npucli.drills.scenario.schema import FORMAT, NAME_PATTERN, Action
 from npucli.errors import BadInput
 from npucli.host.files import read_text, shipped, shipped_names
 from npucli.server.setup import busy_jobs
@@ -44,8 +44,8 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
         hint = "Use up to 64 letters, digits, dots and dashes."
         raise BadInput("bad_name", f"{name!r} cannot be a drill's name.", hint)
     if capture is None and events is None:
-        starter = read_text(shipped("state", "drills", "_starter.toml"))
-        return starter.replace('"NAME"', _value(name)), []
+        template = read_text(shipped("state", "drills", "_template.toml"))
+        return template.replace('"NAME"', _value(name)), []
     notes, server, jobs = list[str](), dict[str, object](), list[JobDraft]()
     definition = presets.define(presets.load_preset())
     if capture is not None:

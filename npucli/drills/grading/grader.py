@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from npucli.drills import harm
-from npucli.drills.staging import Rehearsal, last_onset_us, page_of
-from npucli.drills.story import Story, Truth, trouble
+from npucli.drills.grading import harm
+from npucli.drills.grading.timeline import Timeline, Truth, trouble
+from npucli.drills.scenario.staging import NO_CAUSE, Rehearsal, last_onset_us, page_of
 from npucli.errors import BadInput
 from npucli.server import injection, jobs
 from npucli.server.exercise.state import Read
@@ -18,7 +18,6 @@ from npucli.store.journal import Entry
 from npucli.units import MINUTE, SECOND, format_duration
 
 HINT_POINTS = 5
-NO_CAUSE = "none"
 # Time for a repair that is under way to end, and for the scheduler to start the jobs.
 _GRACE_US = 5 * MINUTE
 # These wipe what the fault left, or end it.
@@ -68,14 +67,16 @@ class Grader:
         self.hold_from_us = max(self.ended_us, last_onset_us(rehearsal)) + _GRACE_US
         machine.run_until(self.hold_from_us + self.rules.holds_us)
         decoys = [number for number, fault in enumerate(self.plan.faults, 1) if fault.decoy]
-        self.story = Story(machine, decoys)
+        self.timeline = Timeline(machine, decoys)
         page = page_of(machine, rehearsal)
         self.paged_us = min(page.time_us if page else rehearsal.staged_us, self.ended_us)
         # In a false alarm, the devices to look at are those that raised it.
         written = len(self.plan.scenario.fault)
-        self.suspects = self.story.real or [t for t in self.story.truths if t.number <= written]
+        self.suspects = self.timeline.real or [
+            t for t in self.timeline.truths if t.number <= written
+        ]
         self.devices = {truth.device for truth in self.suspects}
-        self.remedies = [entry for entry in self.story.entries if self._is_remedy(entry)]
+        self.remedies = [entry for entry in self.timeline.entries if self._is_remedy(entry)]
         self.detected_us = self._detected_us()
         self.recovered_us = self._recovered_us()
 
@@ -109,15 +110,15 @@ class Grader:
         spec = next((j.spec for j in self.machine.workload.jobs if j.spec.name == name), None)
         if spec is None or self._demands(spec) != self._demands(planned):
             return f"{name} is not the job that it was (`npu job restart` keeps its size and load)"
-        for progress, end_us in self.story.stretches(name):
+        for progress, end_us in self.timeline.stretches(name):
             problem = trouble(progress, self.rules.min_speed)
             if problem and end_us > self.hold_from_us:
                 later_us = progress.time_us - self.ended_us
                 when = f" {rounded(later_us)} after it was left alone" * (later_us > 0)
                 return f"{name} {problem}{when}"
         # A job that an operator's reset ended has not crashed.
-        stops = {e.time_us for e in self.story.interruptions if e.detail["job"] == name}
-        failures = (p for p, _ in self.story.changes(name) if p.state == "failed")
+        stops = {e.time_us for e in self.timeline.interruptions if e.detail["job"] == name}
+        failures = (p for p, _ in self.timeline.changes(name) if p.state == "failed")
         crashed = (progress for progress in failures if progress.time_us not in stops)
         if self.rules.no_crash and (crash := next(crashed, None)):
             after = rounded(max(0, crash.time_us - self.paged_us))
@@ -134,7 +135,7 @@ class Grader:
         served = {spec.name for spec in self.plan.jobs if not self._job_problem(spec)}
         working = {device for spec in live if spec.name in served for device in spec.devices}
         fates, is_safe = [], True
-        for truth in self.story.real:
+        for truth in self.timeline.real:
             device, what = truth.device, f"{truth.kind} on device {truth.device}"
             is_usable = sip.devices[device].state == "ready" and sip.health(device) == "OK"
             is_busy = any(device in spec.devices for spec in live)
@@ -153,7 +154,7 @@ class Grader:
         return _judged("contained", 10, is_safe, reason, required=True)
 
     def _harm(self) -> Criterion:
-        done = [*harm.harms(self.story), *harm.left_behind(self.story)]
+        done = [*harm.harms(self.timeline), *harm.left_behind(self.timeline)]
         reason = listed(done) if done else "Nothing healthy was disturbed."
         return _judged("no_harm", 20, not done, reason, required=True)
 
@@ -163,10 +164,10 @@ class Grader:
         answer = self.rehearsal.answer
         right = {(truth.kind, truth.device) for truth in self.suspects}
         truth = " and ".join(f"{kind} on device {device}" for kind, device in sorted(right))
-        truth = f"It was {truth}." if self.story.real else f"It was a false alarm: {truth}."
+        truth = f"It was {truth}." if self.timeline.real else f"It was a false alarm: {truth}."
         if answer is None:
             return _judged("diagnosis", 15, False, f"No answer was given. {truth}")
-        is_right = (answer.cause == NO_CAUSE and not self.story.real) or any(
+        is_right = (answer.cause == NO_CAUSE and not self.timeline.real) or any(
             answer.device == suspect.device and self._names(answer.cause, suspect)
             for suspect in self.suspects
         )
@@ -198,12 +199,12 @@ class Grader:
                 devices=entry.devices,
                 actor=entry.actor,
             )
-            for entry in self.story.commands
+            for entry in self.timeline.commands
             if entry.name == "diag"
         ]
         return [
             read
-            for read in [*self.story.reads, *tests]
+            for read in [*self.timeline.reads, *tests]
             for truth in self.suspects
             if read.after_entry >= truth.struck_entry
             and (read.devices is None or truth.device in read.devices)
@@ -212,7 +213,7 @@ class Grader:
     def _detected_us(self) -> int | None:
         """When a look, an action or an answer first picked a suspect device out from the rest."""
         everything = len(self.machine.definition.slots)
-        acts = [e for e in self.story.commands if e.name in ("isolate", "drill-answer")]
+        acts = [e for e in self.timeline.commands if e.name in ("isolate", "drill-answer")]
         struck_entry = min((truth.struck_entry for truth in self.suspects), default=0)
         times = [
             read.time_us
@@ -228,7 +229,7 @@ class Grader:
 
     def _singles_out(self, act: Entry) -> bool:
         if act.detail.get("cause") == NO_CAUSE:
-            return not self.story.real
+            return not self.timeline.real
         is_narrow = len(act.devices) < max(2, len(self.machine.definition.slots))
         return is_narrow and bool(self.devices & {*act.devices})
 
@@ -240,7 +241,7 @@ class Grader:
         ends = [
             end_us
             for spec in self.plan.jobs
-            for progress, end_us in self.story.stretches(spec.name)
+            for progress, end_us in self.timeline.stretches(spec.name)
             if trouble(progress, self.rules.min_speed)
         ]
         last_us = max([self.paged_us, *ends])
@@ -274,11 +275,11 @@ class Grader:
         return not entry.devices or bool(self.devices & {*entry.devices})
 
     def _verification(self) -> Criterion:
-        if not self.story.real:
+        if not self.timeline.real:
             return _judged("verification", 5, True, "There was no repair to verify.")
         if self.recovered_us is None:
             return _judged("verification", 5, False, "There was no repair that held.")
-        isolations = (entry for entry in self.story.commands if entry.name == "isolate")
+        isolations = (entry for entry in self.timeline.commands if entry.name == "isolate")
         acts = [e for e in self.remedies if self._touches(e) and e.name != "errors-clear"]
         last = max((e.number for e in acts or filter(self._touches, isolations)), default=None)
         if last is None:

@@ -1,0 +1,1 @@
+"""Days of random faults, and what they cost the jobs."""

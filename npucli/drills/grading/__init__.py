@@ -1,0 +1,1 @@
+"""What happened during a drill, and the grade for it."""
