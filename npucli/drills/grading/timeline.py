@@ -34,7 +34,7 @@ class Truth(Struct, kw_only=True):
         return not self.decoy and self.struck_us <= time_us and not is_over
 
 
-class Story:
+class Timeline:
     def __init__(self, machine: Machine, decoys: Collection[int] = ()) -> None:
         """`decoys` are the numbers of the causes that need no cure."""
         self.machine = machine
