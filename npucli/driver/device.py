@@ -194,6 +194,10 @@ class Driver:
         if self.hardware.boards[device].load != load:
             self.touch(device).load = load
 
+    def set_link_load(self, device: int, load: float) -> None:
+        if self.hardware.boards[device].link.load != load:
+            self.touch(device).link.load = load
+
     def set_power_cap(self, device: int, cap_w: float | None) -> None:
         self.touch(device).power_cap_w = cap_w
 

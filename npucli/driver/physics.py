@@ -1,5 +1,7 @@
 """How one board's hidden state moves on: its link, heat and supply, and the words they assert."""
 
+from msgspec.structs import replace
+
 from npucli.catalog.chips import Chip
 from npucli.catalog.runtime_codes import DEV_SETUP_ERROR, DEVICE_MEM_ERROR
 from npucli.catalog.servers import Definition
@@ -58,6 +60,9 @@ def move_link(seed: int, board: Board, now_us: int) -> None:
         link.times_up += bool(rate)
         link.times_down += not rate
     link.rate = rate
+    share, is_lossy = link.load * rate, 0 < rate < 1
+    if (share, is_lossy) != (link.traffic.share, link.traffic.is_lossy):
+        link.traffic = replace(link.traffic.at(now_us), share=share, is_lossy=is_lossy)
 
 
 def move_heat(chip: Chip, board: Board, cooling: heat.Cooling, now_us: int) -> None:

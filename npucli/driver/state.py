@@ -1,6 +1,7 @@
 """What the hardware is, as stored: the hidden truth that only the driver reads."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from npucli.catalog.effects import Effects, Remedy
 from npucli.catalog.firmware import Image
@@ -37,8 +38,28 @@ class LinkChange(Struct, frozen=True):
     up: bool
 
 
+class Traffic(Struct, frozen=True, omit_defaults=True):
+    """What a chip's links have carried, in seconds at full load. It grows in a straight line."""
+
+    since_us: int = 0
+    # The share of the links that is in use, and whether they lose packets, from then on.
+    share: float = 0.0
+    is_lossy: bool = False
+    carried_s: float = 0.0
+    # The part of it that was carried while they lost packets.
+    lossy_s: float = 0.0
+
+    def at(self, now_us: int) -> "Traffic":
+        more_s = self.share * (now_us - self.since_us) / 1e6
+        lossy_s = self.lossy_s + more_s * self.is_lossy
+        return replace(self, since_us=now_us, carried_s=self.carried_s + more_s, lossy_s=lossy_s)
+
+
 class Link(Struct, omit_defaults=True):
     rate: float = 1.0
+    # The load of the work that spans several chips, and so exchanges data.
+    load: float = 0.0
+    traffic: Traffic = Traffic()
     times_up: int = 1
     times_down: int = 0
     # The latest few, oldest first.

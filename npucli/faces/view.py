@@ -105,6 +105,10 @@ class ChipView:
         chip_c, inlet_c = self.device.temperature_c, self.model.thermal.inlet_c
         return None if chip_c is None else round(inlet_c + 0.8 * (chip_c - inlet_c))
 
+    def trait(self, *key: str | int) -> float:
+        """A number in [0, 1) that stays with the chip until its card is replaced."""
+        return draw(self._seed, self.device.serial_number, self.device.chip, *key)
+
     def die_id(self, kind: str) -> list[int]:
         """Five words that stay with the chip until its card is replaced."""
         key = kind, self.device.serial_number, self.device.chip

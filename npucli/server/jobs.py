@@ -32,6 +32,7 @@ _SEGMENTS = 8
 _RETRY_US = 30 * SECOND
 _LEAK_BYTES = 240 * MIB
 LEAK_EVERY_US = 30 * SECOND
+_CHECK_AFTER_US = 600 * SECOND
 
 
 def log(
@@ -180,7 +181,7 @@ def _end(machine: Machine, job: Job, state: JobState, reason: str) -> None:
             machine.spent_stand_ins.append(process.host)
     job.state, job.reason, job.ended_us = state, reason, machine.now_us
     job.process = job.due_us = job.stalled_us = job.retry_us = job.leak_us = job.leaks_on = None
-    job.dead_ranks = []
+    job.dead_ranks, job.check_us, job.failed_check = [], None, False
     message = f"{state} at step {int(job.steps)}: {reason}"
     if state != "finished":
         message += f"; the last checkpoint is at step {job.checkpoint_at(machine.now_us)}"
@@ -202,6 +203,7 @@ def update(machine: Machine) -> None:
             for abort in aborts:
                 _take_abort(machine, job, process, abort)
             _run_timers(machine, job, process)
+            _check_results(machine, job)
             if len(job.dead_ranks) == len(job.spec.devices):
                 by = next((abort.by for abort in aborts if abort.by), None)
                 fail(machine, job, f"ended by a device {by}" if by else "every rank has exited")
@@ -249,6 +251,22 @@ def _run_timers(machine: Machine, job: Job, process: Process) -> None:
             _lose_rank(machine, job, process, device)
 
 
+def is_corrupt(machine: Machine, job: Job) -> bool:
+    """The hidden truth. All that anyone sees of it is the job's own check."""
+    return job.is_live and any(defects.corrupts(machine.driver, d) for d in job.spec.devices)
+
+
+def _check_results(machine: Machine, job: Job) -> None:
+    """A drill's jobs repeat a step now and then. Only a check that will fail is simulated."""
+    if not (machine.in_drill and is_corrupt(machine, job)):
+        job.check_us, job.failed_check = None, False
+    elif job.check_us is None and not job.failed_check:
+        job.check_us = machine.now_us + _CHECK_AFTER_US
+    elif job.check_us is not None and job.check_us <= machine.now_us:
+        job.check_us, job.failed_check = None, True
+        log(machine, job, "WARNING", "a step was run again, and gave other results")
+
+
 def _progress(machine: Machine, job: Job, process: Process) -> None:
     spec, driver, now_us = job.spec, machine.driver, machine.now_us
     link_rate = min(driver.link(d).rate for d in spec.devices) if len(spec.devices) > 1 else 1.0
@@ -282,7 +300,7 @@ def _progress(machine: Machine, job: Job, process: Process) -> None:
         job.steps, job.steps_per_s = spec.steps, 0.0
         _end(machine, job, "finished", "all steps are done")
     else:
-        times = (timeout_us, finish_us, job.retry_us, job.leak_us)
+        times = (timeout_us, finish_us, job.retry_us, job.leak_us, job.check_us)
         job.due_us = min((time_us for time_us in times if time_us is not None), default=None)
 
 

@@ -61,6 +61,9 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     leaks_on: int | None = None
     leak_us: int | None = None
     due_us: int | None = None
+    # When it next repeats a step that has gone wrong, and whether the two results differed.
+    check_us: int | None = None
+    failed_check: bool = False
 
     # The last error in its log, which often is not the first; and why it ended.
     error_code: int | None = None

@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
+from npucli.catalog.runtime_codes import NO_DEVICE
 from npucli.errors import NotFound
 from npucli.server.interface import Server
 
@@ -29,22 +30,35 @@ def in_reach(devices: "list[DeviceInfo]") -> "list[DeviceInfo]":
     return [device for device in in_container(devices) if device.state != "lost"]
 
 
+def _logic_ids(text: str, count: int) -> list[int]:
+    """As in the real runtime, the list ends at its first entry that names no device."""
+    ids: list[int] = []
+    for entry in (entry.strip() for entry in text.split(",")):
+        if not (entry.isascii() and entry.isdigit() and len(entry) < 10) or int(entry) >= count:
+            break
+        ids.append(int(entry))
+    # CANN refuses such a list whole (gpustack/gpustack#2527).
+    if ids != (ascending := sorted(set(ids))):
+        raise NotFound(
+            "no_such_device",
+            f"No device is available: {VARIABLE}={text!r} is not in ascending order (EE1001).",
+            f"Set {VARIABLE}={','.join(map(str, ascending))}.",
+            layer="runtime",
+            acl_code=NO_DEVICE,
+        )
+    return ids
+
+
 def visible_devices(server: Server, indices: list[int] | None) -> list[int]:
     """The server's devices behind the indices that a program uses; with None, all it sees.
 
-    The variable lists logic ids, which count from 0 without gaps and so are not card ids. As in
-    the real runtime, the list ends at its first entry that names no device.
+    The variable lists logic ids, which count from 0 without gaps and so are not card ids.
     """
     text = os.environ.get(VARIABLE)
     if text is None and container_cards() is None:
         return server.devices.select() if indices is None else indices
     present = [device.id for device in in_reach(server.devices.info().devices)]
-    visible = present if text is None else []
-    for entry in () if text is None else (entry.strip() for entry in text.split(",")):
-        is_id = entry.isascii() and entry.isdigit() and len(entry) < 10
-        if not is_id or int(entry) >= len(present) or present[int(entry)] in visible:
-            break
-        visible.append(present[int(entry)])
+    visible = present if text is None else [present[i] for i in _logic_ids(text, len(present))]
     if indices is None:
         indices = list(range(len(visible))) or [0]
     for index in indices:

@@ -94,6 +94,7 @@ class Sip:
                 self.driver.retire_page(device, page)
                 self.note(device, "page-retired", f"retired the page at 0x{page:X}")
             self.driver.set_load(device, self.processes.load_on(device))
+            self.driver.set_link_load(device, self.processes.link_load_on(device))
 
     def _on_status(self, status: Status) -> None:
         from npucli.catalog.events import FATAL

@@ -83,5 +83,10 @@ class Processes:
             if abort.tasks != "retry":
                 process.load.pop(abort.device, None)
 
+    def link_load_on(self, device: int) -> float:
+        """The load of the processes that work on other devices too."""
+        spanning = (process for process in self._state.processes if len(process.load) > 1)
+        return min(1.0, sum(process.load.get(device, 0.0) for process in spanning))
+
     def load_on(self, device: int) -> float:
         return min(1.0, sum(process.load.get(device, 0.0) for process in self._state.processes))

@@ -6,7 +6,6 @@ scheduler's own alerts and for the complaints of a job's owner. All thresholds a
 
 from collections.abc import Iterator
 
-from npucli.driver import defects
 from npucli.server.exercise.state import Alert, Severity
 from npucli.server.machine import Machine
 from npucli.server.state import Job
@@ -25,7 +24,7 @@ RULES = {
     "NpuMemoryNearlyFull": 1 * MINUTE,
     "JobDown": 2 * MINUTE,
     "JobSlow": 5 * MINUTE,
-    "JobWrongResults": 10 * MINUTE,
+    "JobWrongResults": 0,
 }
 _ECC_STORM = 1000
 _FLAPS_AN_HOUR = 3
@@ -121,14 +120,10 @@ def _of_device(machine: Machine, device: int) -> Iterator[Condition]:
         yield "NpuMemoryNearlyFull", "warning", f"has over {_NEARLY_FULL:.0%} of its memory in use"
 
 
-def is_corrupt(machine: Machine, job: Job) -> bool:
-    return job.is_live and any(defects.corrupts(machine.driver, d) for d in job.spec.devices)
-
-
 def _of_job(machine: Machine, job: Job) -> Iterator[Condition]:
     if job.state not in ("running", "finished"):
         yield "JobDown", "critical", "makes no progress"
     elif job.state == "running" and job.steps_per_s < _SLOW * job.spec.steps_per_s:
         yield "JobSlow", "warning", f"runs below {_SLOW:.0%} of its usual speed"
-    if is_corrupt(machine, job):
+    if job.failed_check:
         yield "JobWrongResults", "critical", "gives results that a second run does not repeat"

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from npucli.server import jobs
 from npucli.server.exercise import alerts, scheduler
 from npucli.server.exercise.state import Course, Observation, Progress, Read
 from npucli.server.interface import Operation
@@ -62,7 +63,7 @@ def _note_jobs(machine: Machine) -> None:
             devices=job.spec.devices,
             restarts=job.restarts,
             speed=job.steps_per_s / job.spec.steps_per_s,
-            is_corrupt=alerts.is_corrupt(machine, job),
+            is_corrupt=jobs.is_corrupt(machine, job),
             is_leaking=job.leaks_on is not None,
         )
         if progress != machine.exercise.progress.get(progress.name):

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from npucli.catalog.servers import Definition, Slot
 from npucli.driver.signals import Sensors
+from npucli.driver.state import Traffic
 from npucli.server.clock import Mode
 from npucli.server.interface import Operations, Role, Which, operation
 from npucli.server.machine import Machine
@@ -119,6 +120,9 @@ class Access(Struct, frozen=True, kw_only=True):
     # How long it takes to answer, in wall time.
     delay_us: int
     staged_version: str | None
+    # The name of the job or the holder whose container has the device.
+    container: str | None
+    traffic: Traffic
 
 
 class Survey(Struct, frozen=True):
@@ -197,7 +201,18 @@ def _access(machine: Machine, device: int, is_asked: bool) -> Access:
         claimed=any(process.kind == "holder" for process in machine.sip.processes.on(device)),
         delay_us=max(hang_us, driver.query_delay_us(device)) if is_asked else 0,
         staged_version=staged.version if staged else None,
+        container=_container(machine, device),
+        traffic=driver.link(device).traffic.at(machine.now_us),
     )
+
+
+def _container(machine: Machine, device: int) -> str | None:
+    """A job runs in a container of its name, but for a cloned one that was seen in none."""
+    for process in machine.sip.processes.on(device):
+        listing = process.listings.get(device)
+        if process.kind in ("job", "holder") and (listing is None or listing.container_pid):
+            return process.name
+    return None
 
 
 def _connect(machine: Machine, first: Slot, second: Slot) -> Connection:

@@ -164,10 +164,17 @@ def test_only_a_ready_device_with_the_microcode_runs(npu):
 
 
 def test_visible_devices_renumber(npu, monkeypatch):
-    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "5,2")
-    assert npu.json("run relu 4")["devices"] == [5]
-    assert npu.json("run relu 4 -i all")["devices"] == [5, 2]
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "2,5")
+    assert npu.json("run relu 4")["devices"] == [2]
+    assert npu.json("run relu 4 -i all")["devices"] == [2, 5]
     npu.fails(3, "run relu 4 -i 2")
+
+
+@pytest.mark.parametrize("listed", ["5,2", "2,5,2", "2,2,5"])
+def test_visible_devices_must_ascend(npu, monkeypatch, listed):
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", listed)
+    error = npu.fails(3, "run relu 4")
+    assert error["acl_code"] == 207004 and "=2,5." in error["hint"]
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
