@@ -13,10 +13,10 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from npucli.catalog.chips import Chip, load_chip
-from npucli.catalog.files import read_bytes, shipped, shipped_names
 from npucli.catalog.firmware import Image, Manifest
 from npucli.catalog.versions import release_of
 from npucli.errors import FirmwareError, NotFound, suggest
+from npucli.host.files import read_bytes, shipped, shipped_names
 from npucli.units import MIB
 
 MAGIC = b"NPUFWIMG"
