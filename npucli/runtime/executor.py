@@ -23,7 +23,7 @@ from npucli.runtime.cache import ResultCache
 from npucli.runtime.checkpoint import Checkpoint
 from npucli.runtime.context import Context
 from npucli.runtime.engine import Engine, Weights, host_bytes
-from npucli.runtime.job import Job
+from npucli.runtime.launcher import KernelLauncher
 from npucli.runtime.meter import Meter, as_launched
 from npucli.runtime.report import Fallback, Output, RunReport
 from npucli.runtime.streams import Event, Stream
@@ -178,13 +178,13 @@ class Executor:
     def _execute(self, values: Mapping[str, Array]) -> dict[str, Array]:
         if not self._closer.alive:
             raise BadInput("closed", "The executor is closed.", "Make a new one.", layer="runtime")
-        began, jobs = time.perf_counter(), []
+        began, launchers = time.perf_counter(), []
         try:
             for rank, (context, engine) in enumerate(
                 zip(self.contexts, self._engines, strict=True)
             ):
-                jobs.append(
-                    Job(
+                launchers.append(
+                    KernelLauncher(
                         context,
                         engine,
                         self._meters[rank],
@@ -194,66 +194,82 @@ class Executor:
                         observer=self._tracer.observe if self._tracer and not rank else None,
                     )
                 )
-            self._in_lockstep(jobs, values)
-            time_us = jobs[0].time_us if len(jobs) == 1 else self._spend_together(jobs)
+            self._in_lockstep(launchers, values)
+            time_us = (
+                launchers[0].time_us if len(launchers) == 1 else self._spend_together(launchers)
+            )
         except BaseException:
-            for job in jobs:  # Leave the devices idle; the first failure is the one to tell.
+            for (
+                launcher
+            ) in launchers:  # Leave the devices idle; the first failure is the one to tell.
                 with suppress(NpuError):
-                    job.context.complete(job.time_us)
+                    launcher.context.complete(launcher.time_us)
             raise
-        for job in jobs:
-            job.context.complete(time_us)
+        for launcher in launchers:
+            launcher.context.complete(time_us)
         parts = [engine.outputs() for engine in self._engines]
         outputs = parts[0] | {
             name: np.concatenate([part[name] for part in parts], cut.axis)
             for name, cut in self.sharded.output_cuts.items()
         }
-        self.last_run = self._report(jobs, values, outputs, time_us, time.perf_counter() - began)
+        self.last_run = self._report(
+            launchers, values, outputs, time_us, time.perf_counter() - began
+        )
         return outputs
 
-    def _in_lockstep(self, jobs: Sequence[Job], values: Mapping[str, Array]) -> None:
+    def _in_lockstep(
+        self, launchers: Sequence[KernelLauncher], values: Mapping[str, Array]
+    ) -> None:
         """Run each device up to its next collective, carry that out, and go on."""
-        cuts, ranks = self.sharded.input_cuts, len(jobs)
+        cuts, ranks = self.sharded.input_cuts, len(launchers)
         runs = [
-            job.run(
+            launcher.run(
                 {n: cuts[n].part(v, rank, ranks) if n in cuts else v for n, v in values.items()}
             )
-            for rank, job in enumerate(jobs)
+            for rank, launcher in enumerate(launchers)
         ]
         for kernels in zip(*runs, strict=True):
-            parts = [job.engine.operands(k)[0] for job, k in zip(jobs, kernels, strict=True)]
+            parts = [
+                launcher.engine.operands(k)[0]
+                for launcher, k in zip(launchers, kernels, strict=True)
+            ]
             assert kernels[0].call is not None
             results = [np.array(result) for result in kernels[0].call.run(*parts)]
-            for job, kernel in zip(jobs, kernels, strict=True):
-                job.engine.store(kernel, results)
+            for launcher, kernel in zip(launchers, kernels, strict=True):
+                launcher.engine.store(kernel, results)
 
-    def _spend_together(self, jobs: Sequence[Job]) -> float:
+    def _spend_together(self, launchers: Sequence[KernelLauncher]) -> float:
         chip, options = self.context.chip, self.model.options
         devices = [context.device for context in self.contexts]
-        pinned = all(job.meter.pinned for job in jobs)
+        pinned = all(launcher.meter.pinned for launcher in launchers)
         schedules = schedule_ranks(
-            [as_launched(job.kernels, job.changes) for job in jobs],
-            [Conditions(chip, job.launch.clock_mhz, job.launch.cores) for job in jobs],
+            [as_launched(launcher.kernels, launcher.changes) for launcher in launchers],
+            [
+                Conditions(chip, launcher.launch.clock_mhz, launcher.launch.cores)
+                for launcher in launchers
+            ],
             Fabric.of(chip, self.context.server.devices.topology(), devices),
             self.collective,
             level=options.level,
             tiling=options.tiling,
             on_chip=self.sharded.ranks[0].memory.on_chip if pinned else frozenset(),
         )
-        # So far a job has counted its replays alone.
-        time_us = max(s.time_us for s in schedules) + max(job.time_us for job in jobs)
+        # So far a launcher has counted its replays alone.
+        time_us = max(s.time_us for s in schedules) + max(
+            launcher.time_us for launcher in launchers
+        )
         self.context.spend(time_us)
         return time_us
 
     def _report(
         self,
-        jobs: Sequence[Job],
+        launchers: Sequence[KernelLauncher],
         values: Mapping[str, Array],
         outputs: Mapping[str, Array],
         time_us: float,
         wall_s: float,
     ) -> RunReport:
-        first = jobs[0]
+        first = launchers[0]
         timed = zip(first.kernels, first.meter.schedule(first.launch).kernels, strict=True)
         copy_us = self._copy_us(values, self.sharded.input_cuts)
         copy_us += self._copy_us(outputs, self.sharded.output_cuts)
@@ -263,21 +279,24 @@ class Executor:
             model=self.model.graph.name,
             chip=self.context.chip.name,
             devices=[context.device for context in self.contexts],
-            parallel=self.sharded.mode if len(jobs) > 1 else None,
+            parallel=self.sharded.mode if len(launchers) > 1 else None,
             time_ms=round(time_us / 1000, 6),
             host_copy_ms=round(copy_us / 1000, 6),
             wall_ms=round(wall_s * 1000, 3),
-            launches=sum(job.launches for job in jobs),
+            launches=sum(launcher.launches for launcher in launchers),
             memory_bytes=max(model.memory.peak_bytes for model in self.sharded.ranks),
             outputs=[Output(name, a.shape, a.dtype.name) for name, a in outputs.items()],
-            overflow=next((job.engine.overflow for job in jobs if job.engine.overflow), None),
+            overflow=next(
+                (launcher.engine.overflow for launcher in launchers if launcher.engine.overflow),
+                None,
+            ),
             fallbacks=[
                 Fallback(kernel.name, kernel.type, round(slot.cost.time_us / 1000, 6))
                 for kernel, slot in timed
                 if kernel.unit == "host"
             ],
-            cache_hits=sum(job.cache_hits for job in jobs),
-            replayed=[name for job in jobs for name in job.replayed],
+            cache_hits=sum(launcher.cache_hits for launcher in launchers),
+            replayed=[name for launcher in launchers for name in launcher.replayed],
             resumed_at=resumed[0].name if resumed else None,
             trace=self._tracer.steps(first, self._held[0]) if self._tracer else None,
         )

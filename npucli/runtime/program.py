@@ -16,7 +16,7 @@ from npucli.ops.tensors import Array
 from npucli.runtime.context import Buffer, Context, require_buffers
 from npucli.runtime.engine import Engine
 from npucli.runtime.executor import require_features
-from npucli.runtime.job import Job
+from npucli.runtime.launcher import KernelLauncher
 from npucli.runtime.meter import Meter
 from npucli.runtime.streams import Event, Lane, Stream
 
@@ -112,10 +112,10 @@ def _launch(
     require_features(model, context)
     engine = Engine(model)
     values = {t.name: context.read(b) for t, b in zip(graph.inputs, operands, strict=True)}
-    job = Job(context, engine, Meter(model, pinned=False), alone=True)
+    launcher = KernelLauncher(context, engine, Meter(model, pinned=False), alone=True)
     try:
-        list(job.run(values))
+        list(launcher.run(values))
     finally:
-        context.complete(job.time_us)
+        context.complete(launcher.time_us)
     context.write(out, engine.outputs()["out"])
-    return job.time_us
+    return launcher.time_us

@@ -9,7 +9,7 @@ from npucli.compiler.explain import placed
 from npucli.compiler.model import CompiledModel, Kernel
 from npucli.errors import NotFound, suggest
 from npucli.ops.tensors import Array
-from npucli.runtime.job import Job
+from npucli.runtime.launcher import KernelLauncher
 from npucli.runtime.report import TraceStep
 from npucli.server.operations.memory import Allocation
 from npucli.units import format_size
@@ -40,12 +40,18 @@ class Tracer:
                     f"min {values.min():.4g}, mean {values.mean():.4g}, max {values.max():.4g}"
                 )
 
-    def steps(self, job: Job, held: Sequence[Allocation]) -> list[TraceStep]:
-        return [TraceStep(*step) for step in self._steps(job, held)]
+    def steps(self, launcher: KernelLauncher, held: Sequence[Allocation]) -> list[TraceStep]:
+        return [TraceStep(*step) for step in self._steps(launcher, held)]
 
-    def _steps(self, job: Job, held: Sequence[Allocation]) -> Iterator[tuple[str, str]]:
-        kernel, model, launch = self.kernel, job.engine.model, job.launch
-        node, work, slot = kernel.node, kernel.work, job.meter.schedule(launch).kernels[self.index]
+    def _steps(
+        self, launcher: KernelLauncher, held: Sequence[Allocation]
+    ) -> Iterator[tuple[str, str]]:
+        kernel, model, launch = self.kernel, launcher.engine.model, launcher.launch
+        node, work, slot = (
+            kernel.node,
+            kernel.work,
+            launcher.meter.schedule(launch).kernels[self.index],
+        )
         assert node is not None
         yield "model", f"{model.graph.name}: {', '.join(node.fused or [node.name])}"
         yield "passes", f"at -O {model.options.level}, one {kernel.type} kernel, {kernel.name}"
@@ -58,11 +64,13 @@ class Tracer:
         yield from (("instructions", " ".join(line.split())) for line in instructions)
         earlier = ", ".join(model.kernels[index].name for index in kernel.after) or "nothing"
         yield "schedule", f"{slot.start_us:.2f} to {slot.end_us:.2f} us simulated, after {earlier}"
-        cached = "found in the result cache" if job.changes.get(self.index) == [] else "computed"
-        yield "runtime", f"context {job.context.id}, launch {self.index + 1}, {cached}"
+        cached = (
+            "found in the result cache" if launcher.changes.get(self.index) == [] else "computed"
+        )
+        yield "runtime", f"context {launcher.context.id}, launch {self.index + 1}, {cached}"
         for block in held:
             size = format_size(block.reserved_bytes)
             yield "sip", f"{block.name}: {block.handle}, {size} at {block.address}, {block.tier}"
         cores = f"{len(launch.cores)} of {model.chip.cores.ai_cores} AI cores"
-        yield "driver", f"device {job.context.device} at {launch.clock_mhz} MHz, {cores}"
+        yield "driver", f"device {launcher.context.device} at {launch.clock_mhz} MHz, {cores}"
         yield "result", self._result

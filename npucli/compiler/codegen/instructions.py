@@ -18,7 +18,7 @@ from npucli.compiler.codegen.tiling import align, ceil_div
 from npucli.ops.work import Attention, Conv, MatMul
 
 
-class Job(Struct, frozen=True):
+class OutputTile(Struct, frozen=True):
     """One output tile: which product or head it belongs to, and its place there."""
 
     batch: int
@@ -44,7 +44,7 @@ class Instruction(Struct, frozen=True):
     lead_cycles: float = 0
 
 
-def jobs(plan: Plan) -> Iterator[Job]:
+def jobs(plan: Plan) -> Iterator[OutputTile]:
     """The tiles, in the order in which idle cores take them."""
     work, loop, tiling = plan.work, plan.loop, plan.tiling
     if loop is None:
@@ -56,7 +56,9 @@ def jobs(plan: Plan) -> Iterator[Job]:
         if folded == 1:
             steps = attention.job_steps(work, tiling)
         longest_first = reversed(list(enumerate(steps)))
-        yield from (Job(h, row, 0, count) for row, count in longest_first for h in range(heads))
+        yield from (
+            OutputTile(h, row, 0, count) for row, count in longest_first for h in range(heads)
+        )
     elif isinstance(work, MatMul | Conv) and tiling:
         shape = product.as_product(work, plan.conditions.pipes.image_channels)
         m, n, _ = product.core_tile(shape, tiling)
@@ -67,9 +69,11 @@ def jobs(plan: Plan) -> Iterator[Job]:
                 places = _by_panel(panels, *rows, *columns)
             else:
                 places = (place[::-1] for place in _by_panel(panels, *columns, *rows))
-            yield from (Job(batch, row, column, loop.longest_steps) for row, column in places)
+            yield from (
+                OutputTile(batch, row, column, loop.longest_steps) for row, column in places
+            )
     else:
-        yield from (Job(0, row, 0, 1) for row in range(loop.jobs))
+        yield from (OutputTile(0, row, 0, 1) for row in range(loop.jobs))
 
 
 def _by_panel(
@@ -95,7 +99,7 @@ class CoreStream:
         self._loop: Loop = plan.loop
         self._jobs = self._steps = self._strips = 0
 
-    def run(self, job: Job) -> Iterator[Instruction]:
+    def run(self, job: OutputTile) -> Iterator[Instruction]:
         loop = self._loop
         if not self._jobs:
             cycles = setup_us(self._plan) * self._plan.conditions.clock_mhz
@@ -125,7 +129,7 @@ class CoreStream:
         yield Instruction("vector", "compute", (operands,), (out,), cycles=loop.vector_cycles)
         yield Instruction("mte3", "store", (out,), (), size_bytes=loop.store_bytes)
 
-    def _product(self, job: Job, overlap: float) -> Iterator[Instruction]:
+    def _product(self, job: OutputTile, overlap: float) -> Iterator[Instruction]:
         loop = self._loop
         if loop.resident_bytes and not self._jobs:
             size = loop.resident_bytes
@@ -163,7 +167,7 @@ class CoreStream:
             yield Instruction("vector", "epilogue", operands, (out,), strip, loop.vector_cycles)
             yield Instruction("mte3", "store", (out,), (), strip, size_bytes=loop.store_bytes)
 
-    def _attention(self, job: Job, overlap: float) -> Iterator[Instruction]:
+    def _attention(self, job: OutputTile, overlap: float) -> Iterator[Instruction]:
         loop = self._loop
         queries, out = f"L1.queries{self._jobs % 2}", f"UB.out{self._jobs % loop.out_slots}"
         yield Instruction("mte2", "load_q", ("regs",), (queries,), size_bytes=loop.head_bytes)

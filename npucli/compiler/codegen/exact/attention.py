@@ -6,7 +6,7 @@ import numpy as np
 
 from npucli.compiler.codegen.attention import heads_per_job
 from npucli.compiler.codegen.exact.memory import CoreMemory, span
-from npucli.compiler.codegen.instructions import Instruction, Job
+from npucli.compiler.codegen.instructions import Instruction, OutputTile
 from npucli.compiler.codegen.plan import Plan
 from npucli.ops.registry import Call
 from npucli.ops.tensors import FLOAT32, Array
@@ -57,7 +57,7 @@ class AttentionMachine:
         state = memory.view("UB.sums", (self._m, self._size + 2), FLOAT32)
         return state[:, :-2], state[:, -2:-1], state[:, -1:]
 
-    def load_q(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def load_q(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         # These serve both products, so they take the size of the larger.
         widest = self._m * max(self._n, self._size)
         memory.reserve("L0A.0", widest * self._dtype.itemsize)
@@ -65,21 +65,21 @@ class AttentionMachine:
         block = self._q[job.batch, span(job.row, self._m)]
         memory.fill(at.writes[0], (self._m, self._size), self._dtype, block)
 
-    def load_k(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def load_k(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         block = self._k[job.batch // self._jobs_per_key_head, span(at.index, self._n)]
         memory.fill(f"{at.writes[0]}.k", (self._n, self._size), self._dtype, block)
 
-    def load_v(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def load_v(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         block = self._v[job.batch // self._jobs_per_key_head, span(at.index, self._n)]
         memory.fill(f"{at.writes[0]}.v", (self._n, self._size), self._dtype, block)
 
-    def move_qk(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def move_qk(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         queries = memory.view(at.reads[0], (self._m, self._size), self._dtype)
         keys = memory.view(f"{at.reads[1]}.k", (self._n, self._size), self._dtype)
         memory.fill(at.writes[0], queries.shape, self._dtype, queries)
         memory.fill(at.writes[1], keys.T.shape, self._dtype, keys.T)
 
-    def move_pv(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def move_pv(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         weights = memory.view(at.reads[0], (self._m, self._n), self._dtype)
         values = memory.view(f"{at.reads[1]}.v", (self._n, self._size), self._dtype)
         memory.fill(at.writes[0], weights.shape, self._dtype, weights)
@@ -90,13 +90,13 @@ class AttentionMachine:
         right = memory.view(at.reads[1], (depth, width), self._dtype).astype(FLOAT32)
         memory.view(at.writes[0], (self._m, width), FLOAT32)[...] = left @ right
 
-    def mmad_scores(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def mmad_scores(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         self._mmad(memory, at, self._size, self._n)
 
-    def mmad_values(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def mmad_values(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         self._mmad(memory, at, self._n, self._size)
 
-    def softmax(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def softmax(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         work, shape = self._work, (self._m, self._n)
         sums, peak, total = self._state(memory)
         if not at.index:
@@ -120,17 +120,17 @@ class AttentionMachine:
         peak[...] = higher
         memory.fill(at.writes[0], shape, self._dtype, scores)
 
-    def accumulate(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def accumulate(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         sums, _, _ = self._state(memory)
         sums += memory.view(at.reads[0], sums.shape, FLOAT32)
 
-    def normalize(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def normalize(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         sums, _, total = self._state(memory)
         if self._zero_empty_rows:
             total[total == 0] = 1
         memory.fill(at.writes[0], sums.shape, self._dtype, sums / total)
 
-    def store(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def store(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         target = self._out[job.batch, span(job.row, self._m)]
         tile = memory.view(at.reads[0], (self._m, self._size), self._dtype)
         target[...] = tile[: target.shape[0], : target.shape[1]]

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from npucli.compiler.codegen.exact.memory import CoreMemory, span
-from npucli.compiler.codegen.instructions import Instruction, Job
+from npucli.compiler.codegen.instructions import Instruction, OutputTile
 from npucli.compiler.codegen.plan import Plan
 from npucli.compiler.codegen.product import Product, as_product, core_tile
 from npucli.compiler.codegen.tiling import align, ceil_div
@@ -115,33 +115,33 @@ class ProductMachine:
     def result(self) -> Array:
         return self._global.unfold(self._out)
 
-    def _tile(self, whole: Array, job: Job) -> Array:
+    def _tile(self, whole: Array, job: OutputTile) -> Array:
         return whole[job.batch, span(job.row, self._m), span(job.column, self._n)]
 
-    def load_weights(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def load_weights(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         memory.fill(at.writes[0], self._weights_shape, self._dtype, self._global.b[0])
 
-    def load_a(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def load_a(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         block = self._global.a[job.batch, span(job.row, self._m), span(at.index, self._k)]
         memory.fill(f"{at.writes[0]}.a", (self._m, self._k), self._dtype, block)
 
-    def load_b(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def load_b(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         block = self._global.b[job.batch, span(at.index, self._k), span(job.column, self._n)]
         memory.fill(f"{at.writes[0]}.b", (self._k, self._n), self._dtype, block)
 
-    def load_residual(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def load_residual(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         assert self._residual is not None
         rows = span(at.index, ceil_div(self._m, job.steps))
         block = self._tile(self._residual, job)[rows]
         staged = memory.view(at.writes[0], (self._m, self._n), self._dtype)
         staged[rows][: block.shape[0], : block.shape[1]] = block
 
-    def move_a(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def move_a(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         shape = self._m, self._k
         staged = memory.view(f"{at.reads[0]}.a", shape, self._dtype)
         memory.fill(at.writes[0], shape, self._dtype, staged)
 
-    def move_b(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def move_b(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         shape = self._k, self._n
         if self._loop.resident_bytes:
             weights = memory.view(at.reads[-1], self._weights_shape, self._dtype)
@@ -150,35 +150,35 @@ class ProductMachine:
             staged = memory.view(f"{at.reads[0]}.b", shape, self._dtype)
         memory.fill(at.writes[0], shape, self._dtype, staged)
 
-    def mmad(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def mmad(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         left = memory.view(at.reads[0], (self._m, self._k), self._dtype).astype(FLOAT32)
         right = memory.view(at.reads[1], (self._k, self._n), self._dtype).astype(FLOAT32)
         sums = memory.view(at.writes[0], (self._m, self._n), FLOAT32)
         sums[...] = left @ right + (sums if at.index else 0)
 
-    def write_out(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def write_out(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         target = self._tile(self._out, job)
         sums = memory.view(at.reads[0], (self._m, self._n), FLOAT32)
         target[...] = self._finish(sums, None, job, slice(None))
 
-    def drain(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def drain(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         sums = memory.view(at.reads[0], (self._m, self._n), FLOAT32)
         strip = sums[span(at.index, self._strip)]
         memory.fill(at.writes[0], (self._strip, self._n), FLOAT32, strip)
 
-    def epilogue(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def epilogue(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         shape, rows, residual = (self._strip, self._n), span(at.index, self._strip), None
         if self._loop.residual:
             residual = memory.view(at.reads[1], (self._m, self._n), self._dtype)[rows]
         done = self._finish(memory.view(at.reads[0], shape, FLOAT32), residual, job, rows)
         memory.fill(at.writes[0], shape, FLOAT32, done)
 
-    def store(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def store(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         target = self._tile(self._out, job)[span(at.index, self._strip)]
         strip = memory.view(at.reads[0], (self._strip, self._n), FLOAT32)
         target[...] = strip[: target.shape[0], : target.shape[1]]
 
-    def _finish(self, sums: Array, residual: Array | None, job: Job, rows: slice) -> Array:
+    def _finish(self, sums: Array, residual: Array | None, job: OutputTile, rows: slice) -> Array:
         """Scale, add and activate the part of a tile that is not padding."""
         height, width = self._tile(self._out, job)[rows].shape
         return epilogue.apply(

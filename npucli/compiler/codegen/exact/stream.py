@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from npucli.compiler.codegen.exact.memory import CoreMemory, span
-from npucli.compiler.codegen.instructions import Instruction, Job
+from npucli.compiler.codegen.instructions import Instruction, OutputTile
 from npucli.compiler.codegen.plan import Plan
 from npucli.ops.registry import Call
 from npucli.ops.tensors import Array, Shape, widen
@@ -58,17 +58,17 @@ class StreamMachine:
     def result(self) -> Array:
         return widen(self._out.reshape(self._type.shape))
 
-    def _part(self, memory: CoreMemory, slot: str, index: int | None, job: Job) -> Array:
+    def _part(self, memory: CoreMemory, slot: str, index: int | None, job: OutputTile) -> Array:
         dtype = self._type.dtype if index is None else self._call[index].dtype
         length = len(self._out[span(job.row, self._tile)])
         return memory.view(f"{slot}.{index}", (self._tile,), dtype)[:length]
 
-    def load(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def load(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         for index in self._staged:
             values = self._flat[index][span(job.row, self._tile)]
             self._part(memory, at.writes[0], index, job)[...] = values
 
-    def compute(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def compute(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         operands = dict(self._whole)
         for index, flat in self._flat.items():
             staged = index in self._staged
@@ -78,5 +78,5 @@ class StreamMachine:
         [result] = self._call.run(*operands.values())
         self._part(memory, at.writes[0], None, job)[...] = result.reshape(-1)
 
-    def store(self, memory: CoreMemory, job: Job, at: Instruction) -> None:
+    def store(self, memory: CoreMemory, job: OutputTile, at: Instruction) -> None:
         self._out[span(job.row, self._tile)] = self._part(memory, at.reads[0], None, job)

@@ -23,7 +23,7 @@ _MAX_REPLAYS = 16
 Observer = Callable[[Kernel, Sequence[Array]], None]
 
 
-class Job:
+class KernelLauncher:
     """With `alone`, it accounts its own time as it goes; with other devices, its caller does."""
 
     def __init__(
