@@ -148,8 +148,8 @@ class Chip(Struct, frozen=True, kw_only=True):
 
 def load_chip(name: str) -> Chip:
     """Read a shipped chip (`910B3`, `Ascend910B3`) or a user's TOML file."""
+    from npucli.catalog.shipped import is_path, locate
     from npucli.catalog.toml import Document
-    from npucli.host.files import is_path, locate
 
     if not is_path(name) and name.strip().lower().startswith("ascend"):
         name = name.strip()[len("ascend") :].strip()

@@ -87,8 +87,8 @@ class Catalogue(Struct, frozen=True):
 
 @cache
 def load_catalogue() -> Catalogue:
+    from npucli.catalog.shipped import shipped
     from npucli.catalog.toml import Document
-    from npucli.host.files import shipped
 
     return Document.open(shipped("state", "events.toml")).decode(Catalogue)
 

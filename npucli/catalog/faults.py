@@ -75,9 +75,9 @@ def _contradiction(variant: Variant, earlier: tuple[Variant, ...]) -> tuple[str,
 def load_fault(name: str) -> Fault:
     """Read a shipped fault kind or a user's TOML file."""
     from npucli.catalog.events import load_catalogue
+    from npucli.catalog.shipped import locate
     from npucli.catalog.toml import Document
     from npucli.errors import suggest
-    from npucli.host.files import locate
 
     document = Document.open(locate("faults", name, "fault"))
     fault = document.decode(Fault)

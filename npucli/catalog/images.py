@@ -14,9 +14,11 @@ from msgspec.structs import asdict, replace
 
 from npucli.catalog.chips import Chip, load_chip
 from npucli.catalog.firmware import Image, Manifest
+from npucli.catalog.shipped import shipped, shipped_names
 from npucli.catalog.versions import release_of
 from npucli.errors import FirmwareError, NotFound, suggest
-from npucli.host.files import read_bytes, shipped, shipped_names
+from npucli.host.formats import check_version
+from npucli.host.reading import read_bytes
 from npucli.units import MIB
 
 MAGIC = b"NPUFWIMG"
@@ -52,9 +54,7 @@ def verify(data: bytes) -> Image:
         message = "The image is corrupt or cut short: its checksum does not match."
         raise FirmwareError("corrupt_image", message, hint)
     _, version, length = _HEADER.unpack_from(body)
-    if version > FORMAT_VERSION:
-        message = f"The image has format {version}; this release reads up to {FORMAT_VERSION}."
-        raise FirmwareError("newer_image", message, "Upgrade npu.")
+    check_version("The image", version, FORMAT_VERSION, refusal=FirmwareError, code="newer_image")
     try:
         manifest = msgspec.json.decode(body[_HEADER.size : _HEADER.size + length], type=Manifest)
     except ValueError as error:

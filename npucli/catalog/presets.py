@@ -6,11 +6,11 @@ from msgspec import Meta, Struct
 
 from npucli.catalog.chips import Chip, load_chip
 from npucli.catalog.servers import MAX_DEVICES, Definition, Escalation, Slot
+from npucli.catalog.shipped import locate, shipped
 from npucli.catalog.toml import Document
 from npucli.catalog.versions import DriverRange, Version, load_toolkits
 from npucli.chance import draw
 from npucli.errors import BadInput, suggest
-from npucli.host.files import locate, shipped
 from npucli.text import counted
 from npucli.units import MIB
 

@@ -14,8 +14,10 @@ import msgspec
 import tomli
 from msgspec import inspect
 
+from npucli.catalog.shipped import is_path, locate, shipped
 from npucli.errors import BadInput, suggest
-from npucli.host.files import is_path, locate, read_text, shipped
+from npucli.host.formats import check_version
+from npucli.host.reading import read_text
 from npucli.units import MIB, parse_duration, parse_size
 
 T = TypeVar("T")
@@ -69,6 +71,13 @@ class Document:
         line = self._line_of(path)
         where = ", ".join(filter(None, [self.origin, f"line {line}" if line else "", key]))
         return BadInput("bad_config", f"{where}: {problem.rstrip('.')}.", hint)
+
+    def check_format(self, newest: int) -> None:
+        """Refuse a later release's file by its `format` key, before its other keys are judged."""
+        for key, version in self.table.items():
+            if key.lower() == "format" and isinstance(version, int):
+                hint = "Upgrade npu, or correct that key."
+                check_version(self.origin, version, newest, code="bad_config", hint=hint)
 
     def beside(self, name: str) -> str:
         """Resolve a path that the document names, relative to the document."""

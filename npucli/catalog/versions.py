@@ -46,7 +46,7 @@ def check_version(version: str) -> str:
 
 
 def load_toolkits() -> tuple[DriverRange, ...]:
+    from npucli.catalog.shipped import shipped
     from npucli.catalog.toml import Document
-    from npucli.host.files import shipped
 
     return Document.open(shipped("state", "software.toml")).decode(Software).toolkits

@@ -107,10 +107,7 @@ def _matmul(builder: Builder, step: Instruction, operands: Sequence[Tensor]) -> 
 def program_graph(path: str) -> Graph:
     """What is copied to the device are the graph's inputs, and what is copied back its outputs."""
     document = Document.open(path)
-    version = next((value for key, value in document.table.items() if key.lower() == "format"), 1)
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        problem = f"is {version}, and this npu reads programs up to {FORMAT_VERSION}"
-        raise document.error(("format",), problem, "Upgrade npucli.")
+    document.check_format(FORMAT_VERSION)
     program = document.decode(_Program)
     builder = Builder(path.rpartition("/")[2], opset=LATEST_OPSET)
     builder.graph.bare = True

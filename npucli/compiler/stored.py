@@ -28,7 +28,8 @@ from npucli.compiler.options import Options
 from npucli.compiler.pipeline import finish
 from npucli.compiler.verify import Verifier
 from npucli.errors import BadInput
-from npucli.host.files import writing
+from npucli.host.formats import check_version
+from npucli.host.writing import writing
 from npucli.ops.tensors import Array, DType, Shape
 from npucli.ops.work import Work
 
@@ -221,9 +222,8 @@ def _read_description(path: str) -> bytes:
     if magic != _MAGIC:
         message = f"{path} is not a compiled model."
         raise invalid("bad_model", message, "Make one with `npu compile`.")
-    if version > FORMAT_VERSION:
-        message = f"{path} is of format {version}, and this npu reads up to {FORMAT_VERSION}."
-        raise invalid("newer_format", message, "Upgrade npu, or compile the model again.")
+    hint = "Upgrade npu, or compile the model again."
+    check_version(path, version, FORMAT_VERSION, layer="compiler", hint=hint)
     data = _read(path, offset, length)
     if zlib.crc32(data) != checksum:
         raise _damaged(path, "its description fails its checksum")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
 
@@ -12,7 +13,10 @@ from npucli.compiler.codegen.search import SEARCH_LEVEL
 from npucli.compiler.ir import invalid
 from npucli.compiler.model import CompiledModel
 from npucli.errors import BadInput
-from npucli.host.files import locked, read_bytes, state_folder, writing
+from npucli.host.folders import locked, state_folder
+from npucli.host.formats import check_version
+from npucli.host.reading import read_bytes
+from npucli.host.writing import writing
 from npucli.ops.work import Conv, MatMul, Work
 from npucli.units import MIB
 
@@ -30,6 +34,9 @@ class _File(_Header):
     tilings: dict[str, Tiling]
 
 
+H = TypeVar("H", bound=_Header)
+
+
 def path() -> str:
     usual = os.path.join(state_folder(), "tunings.json")
     return os.environ.get("NPU_TUNINGS") or usual
@@ -45,15 +52,18 @@ def read() -> dict[str, Tiling]:
     if not os.path.isfile(path()):
         return {}
     data = read_bytes(path(), _MAX_BYTES)
+    version = _decode(data, _Header).format_version
+    hint = "Upgrade npu, or point NPU_TUNINGS elsewhere."
+    check_version(path(), version, FORMAT_VERSION, layer="compiler", hint=hint)
+    return _decode(data, _File).tilings
+
+
+def _decode(data: bytes, kind: type[H]) -> H:
     try:
-        version = msgspec.json.decode(data, type=_Header).format_version
-        if version <= FORMAT_VERSION:
-            return msgspec.json.decode(data, type=_File).tilings
+        return msgspec.json.decode(data, type=kind)
     except (ValueError, BadInput) as error:
         message = f"The tuned tilings in {path()} are damaged: {error}"
         raise invalid("bad_tunings", message, "Delete the file; --tune makes it again.") from None
-    message = f"{path()} has format {version}, and this npu reads up to {FORMAT_VERSION}."
-    raise invalid("newer_format", message, "Upgrade npu, or point NPU_TUNINGS elsewhere.")
 
 
 def tunable(model: CompiledModel) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor, invalid
 from npucli.errors import BadInput, suggest
-from npucli.host.files import writing
+from npucli.host.writing import writing
 from npucli.ops.tensors import HALVES, Array, DType, Shape, is_float
 
 NPY_MAGIC = b"\x93NUMPY"

@@ -1,24 +1,26 @@
 """A request's body, read as an operation's arguments."""
 
-import codecs
 from typing import Any
 
 import msgspec
 
 from npucli.errors import BadInput, suggest
+from npucli.host.reading import decode_text
 from npucli.server import wire
 from npucli.server.interface import Operation
 
 
 def read_arguments(operation: Operation, body: bytes) -> dict[str, Any]:
-    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise BadInput("bad_request", "The request's body is UTF-16 text.", "Send it as UTF-8.")
-    form, body = wire.form_of(operation), body.removeprefix(codecs.BOM_UTF8)
+    form = wire.form_of(operation)
     try:
-        request = msgspec.json.decode(body if body.strip() else b"{}", type=form.request)
+        text = decode_text(body, "The request's body")
+        request = msgspec.json.decode(text if text.strip() else "{}", type=form.request)
         # Records inside it would pass over a key that they do not know.
-        if body.count(b"{") > 1:
-            _refuse_unknown_keys(msgspec.json.decode(body), request, "$")
+        if text.count("{") > 1:
+            _refuse_unknown_keys(msgspec.json.decode(text), request, "$")
+    except BadInput as error:
+        error.code = "bad_request"
+        raise
     except msgspec.ValidationError as error:
         problem, names = str(error)[:300], list(form.signature.parameters)
         near = suggest(problem.split("`")[1], names) if "unknown field" in problem else ""

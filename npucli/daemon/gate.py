@@ -29,7 +29,7 @@ class Gate:
     @property
     def needs_token(self) -> bool:
         """From the first token on. Removing the last one must not let everyone in."""
-        self._needs_token = self._needs_token or bool(self._tokens.holders())
+        self._needs_token = self._needs_token or self._tokens.were_issued
         return self._needs_token
 
     def admit(self, headers: Mapping[str, str]) -> Caller:

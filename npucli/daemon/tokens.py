@@ -12,7 +12,9 @@ import msgspec
 from msgspec import Struct
 
 from npucli.errors import BadInput, NotFound, StateError, suggest
-from npucli.host.files import locked, writing
+from npucli.host.folders import PRIVATE_FILE, locked
+from npucli.host.formats import check_version
+from npucli.host.writing import writing
 from npucli.server.names import check_name
 from npucli.units import format_time
 
@@ -51,6 +53,11 @@ class Tokens:
     def __init__(self, state_path: str) -> None:
         self.path = f"{state_path}.tokens"
 
+    @property
+    def were_issued(self) -> bool:
+        """Whether there has ever been a token. Deleting the file is the way to start afresh."""
+        return os.path.lexists(self.path)
+
     def holders(self) -> list[Holder]:
         return [Holder(entry.name, entry.role, entry.created_at) for entry in self._read()]
 
@@ -81,9 +88,8 @@ class Tokens:
         try:
             with open(self.path, "rb") as file:
                 data = file.read()
-            if (version := msgspec.json.decode(data, type=_Header).format) > FORMAT:
-                message = f"{self.path} has format {version}, from a newer npu than this one."
-                raise StateError("tokens_newer", message, "Upgrade npu.")
+            version = msgspec.json.decode(data, type=_Header).format
+            check_version(self.path, version, FORMAT, refusal=StateError, code="tokens_newer")
             return msgspec.json.decode(data, type=_Stored).tokens
         except FileNotFoundError:
             return []
@@ -98,7 +104,7 @@ class Tokens:
             with locked(os.path.dirname(self.path), "Name another state with --state."):
                 entries = self._read()
                 yield entries
-                with writing(self.path, mode=0o600, sync=True) as file:
+                with writing(self.path, mode=PRIVATE_FILE, sync=True) as file:
                     file.write(msgspec.json.format(msgspec.json.encode(_Stored(FORMAT, entries))))
         except BadInput as error:
             if error.code != "unwritable_file":

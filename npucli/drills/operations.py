@@ -8,13 +8,14 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
+from npucli.catalog.shipped import is_path
 from npucli.drills.debrief import report
 from npucli.drills.debrief.report import Debrief
 from npucli.drills.scenario import staging
 from npucli.drills.scenario.plan import Plan
 from npucli.drills.scenario.staging import NO_CAUSE, Answer, Mode, Rehearsal
 from npucli.errors import BadInput, NotFound, StateError
-from npucli.host.files import is_path, locked
+from npucli.host.folders import locked
 from npucli.server import LocalServer, injection, stand_ins
 from npucli.server.clock import MAX_SPEED
 from npucli.server.exercise import alerts

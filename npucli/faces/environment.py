@@ -5,13 +5,13 @@ import hashlib
 import os
 import shlex
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 
 from npucli import __version__
 from npucli.errors import BadInput, NotFound, StateError
 from npucli.faces.programs import PROGRAMS
-from npucli.host.files import cache_folder
+from npucli.host.folders import cache_folder
+from npucli.host.writing import write_file
 from npucli.server import Server
 from npucli.server.visible import CARDS_VARIABLE, in_reach
 
@@ -52,13 +52,10 @@ def launcher(module: str, *arguments: str, first: Sequence[str] = ()) -> str:
     return "\n".join(lines) + "\n"
 
 
-def install(path: str, make: Callable[[str], object]) -> None:
-    """Have `make` write a program, and put it in place at once: others may be doing the same."""
+def install(path: str, program: bytes) -> None:
+    """Put a program in place at once: others may be doing the same."""
     os.makedirs(os.path.dirname(path), mode=0o755, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
-        make(draft := os.path.join(folder, os.path.basename(path)))
-        os.chmod(draft, 0o755)
-        os.replace(draft, path)
+    write_file(path, program, mode=0o755)
 
 
 def tools_folder() -> str:
@@ -93,19 +90,11 @@ def _cached(kind: str, scripts: dict[str, str]) -> str:
     try:
         for name, text in scripts.items():
             if not os.path.exists(path := os.path.join(folder, name)):
-                install(path, _writer(text))
+                install(path, os.fsencode(text))
     except OSError as error:
         message = f"Cannot write the programs to {folder}: {error.strerror}."
         raise StateError("cache_unusable", message, hint) from None
     return folder
-
-
-def _writer(text: str) -> Callable[[str], None]:
-    def write(path: str) -> None:
-        with open(path, "wb") as file:
-            file.write(os.fsencode(text))
-
-    return write
 
 
 def tool_variables(

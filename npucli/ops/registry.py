@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import Struct
 
 from npucli.errors import BadInput, suggest
-from npucli.host.files import read_text
+from npucli.host.reading import read_text
 from npucli.ops import work
 from npucli.ops.tensors import HALVES, Array, TensorType, widen
 from npucli.text import counted

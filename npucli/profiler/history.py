@@ -10,7 +10,10 @@ import msgspec
 from msgspec import Struct, structs
 
 from npucli.errors import BadInput, NotFound, suggest
-from npucli.host.files import locked, read_bytes, state_folder, writing
+from npucli.host.folders import locked, state_folder
+from npucli.host.formats import check_version
+from npucli.host.reading import read_bytes
+from npucli.host.writing import writing
 from npucli.profiler.report import Comparison, Profile
 from npucli.profiler.saved import read_report
 from npucli.units import MIB, format_time
@@ -145,13 +148,12 @@ class History:
         data = read_bytes(path, _MAX_INDEX_BYTES)
         try:
             version = msgspec.json.decode(data, type=_Header).format_version
-            if version <= FORMAT_VERSION:
-                return msgspec.json.decode(data, type=_Index)
+            hint = "Upgrade npu, or point NPU_PROFILES elsewhere."
+            check_version(path, version, FORMAT_VERSION, hint=hint)
+            return msgspec.json.decode(data, type=_Index)
         except ValueError as error:
             hint = f"Move {self.folder} aside. Each profile-N.json in it can be read as a file."
             raise BadInput("bad_history", f"{path} is damaged: {error}.", hint) from None
-        message = f"{path} has format {version}, and this npu reads up to {FORMAT_VERSION}."
-        raise BadInput("newer_format", message, "Upgrade npu, or point NPU_PROFILES elsewhere.")
 
     @contextmanager
     def _changing(self) -> Iterator[_Index]:

@@ -19,7 +19,8 @@ from npucli.compiler.calls import RANDOM
 from npucli.compiler.model import Kernel
 from npucli.compiler.stored import plain, unpacked
 from npucli.errors import BadInput
-from npucli.host.files import cache_folder
+from npucli.host.folders import cache_folder, make_private_file
+from npucli.host.formats import check_version
 from npucli.ops.registry import LATEST_OPSET, find
 from npucli.ops.tensors import Array
 from npucli.units import GIB
@@ -86,7 +87,7 @@ class ResultCache:
         self.limit_bytes = limit_bytes
         with self._explained():
             if not path:
-                os.makedirs(os.path.dirname(self.path), exist_ok=True)
+                make_private_file(self.path)
             self._db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
             # It takes effect in a new file alone, which then shrinks as entries go.
             if not self._db.execute("PRAGMA page_count").fetchone()[0]:
@@ -144,8 +145,7 @@ class ResultCache:
                 self._db.execute(statement)
         elif owner != _APPLICATION_ID:
             raise sqlite3.DatabaseError("it is another program's database")
-        elif version > FORMAT_VERSION:
-            raise sqlite3.DatabaseError(f"it is of the newer format {version}")
+        check_version(self.path, version, FORMAT_VERSION, code="bad_cache", layer="runtime")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

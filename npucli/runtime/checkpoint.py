@@ -12,7 +12,9 @@ from msgspec import Struct
 
 from npucli.compiler.stored import plain, unpacked
 from npucli.errors import BadInput
-from npucli.host.files import check_writable, read_bytes, writing
+from npucli.host.formats import check_version
+from npucli.host.reading import read_bytes
+from npucli.host.writing import check_writable, writing
 from npucli.ops.tensors import Array
 from npucli.runtime.overflow import Overflow
 
@@ -49,8 +51,7 @@ class Checkpoint:
         )
         if magic != _MAGIC:
             raise self._refusal("is not a checkpoint", "Name another file.")
-        if version > FORMAT_VERSION:
-            raise self._refusal(f"is of the newer format {version}", "Upgrade npu.")
+        check_version(self.path, version, FORMAT_VERSION, code="bad_checkpoint", layer="runtime")
         if zlib.crc32(body := data[_PREAMBLE.size :]) != checksum:
             raise self._refusal("is damaged", "Delete it to start from the beginning.")
         owner, next_kernel, tensors, overflow = unpacked(body)

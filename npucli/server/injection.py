@@ -9,9 +9,9 @@ from npucli.catalog.effects import Effects
 from npucli.catalog.events import FATAL, Event, load_catalogue, unpack_word
 from npucli.catalog.faults import Fault, Variant, lacks, load_fault
 from npucli.catalog.servers import Definition
+from npucli.catalog.shipped import is_path, shipped_names
 from npucli.driver import defects
 from npucli.errors import BadInput, NotFound, NotReady, suggest
-from npucli.host.files import is_path, shipped_names
 from npucli.server import causes
 from npucli.server.machine import Machine
 from npucli.server.state import Cause

@@ -5,7 +5,6 @@ Run as a module, this is the small process that does so for another one.
 
 import hashlib
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -15,6 +14,7 @@ from contextlib import suppress
 import msgspec
 
 from npucli.errors import NotFound, NpuError
+from npucli.host import children
 from npucli.host import processes as host
 from npucli.server.remote import RemoteServer
 
@@ -56,13 +56,9 @@ def lease_for(server: RemoteServer, pid: int) -> str:
     identity = msgspec.json.encode(process).decode()
     key = hashlib.sha256(f"{identity}{server.connection.token}".encode()).hexdigest()[:32]
     if server.leases.hold(key, name=name, ttl_s=server.lease_s).is_new:
-        subprocess.Popen(
+        children.start_detached(
             [sys.executable, "-P", "-m", __name__, key, name, str(server.lease_s), identity],
             env={**os.environ, **server.environment()},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
         )
     return key
 

@@ -14,6 +14,7 @@ from npucli.server.interface import Caller, Operation, Role, Server
 from npucli.server.machine import DRILL_DOCUMENT, Machine
 from npucli.store.database import Database, missing
 from npucli.store.documents import Documents
+from npucli.store.links import real_state
 
 T = TypeVar("T")
 # When to look again at work that is under way; None once it is done.
@@ -71,7 +72,7 @@ class LocalServer(Server):
         self, path: str, *, is_default: bool = False, caller: Caller | None = None
     ) -> None:
         # The state that was named, and the one in use: a drill's, while there is one.
-        self.home = self.path = os.path.abspath(path)
+        self.home = self.path = real_state(path)
         self.drill_path = f"{self.home}.drill"
         self.is_default = is_default
         self.caller = caller or Caller()

@@ -4,12 +4,12 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from npucli.errors import TaskFailed
+from npucli.host import children
 from npucli.host import processes as host
 from npucli.store.database import uri_of
 
@@ -26,16 +26,9 @@ def started(state_path: str, name: str) -> Iterator[host.HostProcess]:
     script = os.path.join(os.path.dirname(__file__), "stand_in_main.py")
     command = [sys.executable, "-I", "-S", script, state_path, uri_of(state_path, "mode=rw"), name]
     reader, writer = os.pipe()
-    # It must hold none of the caller's pipes, or `$(npu job start ...)` would never return.
-    actions = [
-        (os.POSIX_SPAWN_DUP2, reader, 0),
-        (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-        (os.POSIX_SPAWN_DUP2, 1, 2),
-        *((os.POSIX_SPAWN_CLOSE, descriptor) for descriptor in _inherited()),
-    ]
     try:
         try:
-            found = host.find(_spawn_apart(command, actions))
+            found = host.find(children.start_detached(command, stdin=reader))
         except OSError:
             found = None
         if found is None:
@@ -45,17 +38,6 @@ def started(state_path: str, name: str) -> Iterator[host.HostProcess]:
     finally:
         os.close(reader)
         os.close(writer)
-
-
-def _spawn_apart(command: list[str], actions: Sequence[tuple[object, ...]]) -> int:
-    """Start a process that the caller's Ctrl-C does not reach."""
-    fatal = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    spawn = partial(os.posix_spawn, command[0], command, os.environ, file_actions=actions)
-    try:
-        return spawn(setsid=True, setsigdef=fatal)
-    except NotImplementedError:
-        # conda's Python is built against a C library that is too old for it.
-        return spawn(setpgroup=0, setsigdef=fatal)
 
 
 def attach(local: "LocalServer", names: list[str]) -> None:
@@ -78,13 +60,6 @@ def dismiss(machine: "Machine") -> None:
     machine.wanted_stand_ins.clear()
 
 
-def _inherited() -> Iterator[int]:
-    for descriptor in map(int, os.listdir("/dev/fd")):
-        with suppress(OSError):
-            if descriptor > 2 and os.get_inheritable(descriptor):
-                yield descriptor
-
-
 def stop(processes: list[host.HostProcess]) -> None:
     for process in processes:
         if host.is_alive(process):
@@ -94,7 +69,4 @@ def stop(processes: list[host.HostProcess]) -> None:
     for process in processes:
         while host.is_alive(process) and time.monotonic() < deadline:
             time.sleep(0.002)
-        # If it was this process that started it, and its pid has not gone to another since.
-        if not host.find(process.pid):
-            with suppress(ChildProcessError):
-                os.waitpid(process.pid, os.WNOHANG)
+    children.reap()

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from npucli.errors import StateError
-from npucli.host.files import state_folder
+from npucli.host.folders import make_private_file, state_folder
+from npucli.host.formats import check_version
 from npucli.store import schema
 
 LOCK_WAIT_S = 120.0
@@ -102,7 +103,7 @@ class Database:
             raise _foreign(path)
         try:
             if create:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
+                make_private_file(path)
             try:
                 return cls._checked(path, "mode=rwc" if create else "mode=rw", create)
             except sqlite3.OperationalError:
@@ -114,7 +115,7 @@ class Database:
         except sqlite3.Error as error:
             raise explain(path, error) from None
         except OSError as error:
-            message = f"Cannot make the folder of {path}: {error.strerror}."
+            message = f"Cannot make {path}: {error.strerror}."
             raise StateError("state_unwritable", message, "Name another with --state.") from None
 
     @classmethod
@@ -138,9 +139,8 @@ class Database:
                     raise missing(path)
             elif application != schema.APPLICATION_ID:
                 raise _foreign(path)
-            elif version > len(schema.MIGRATIONS):
-                message = f"{path} has format {version}, from a newer npu than this one."
-                raise StateError("state_newer", message, "Upgrade npu. The file was left as it is.")
+            newest, hint = len(schema.MIGRATIONS), "Upgrade npu. The file was left as it is."
+            check_version(path, version, newest, refusal=StateError, code="state_newer", hint=hint)
         except BaseException:
             connection.close()
             raise
@@ -150,13 +150,21 @@ class Database:
         try:
             # A commit survives the death of any process. A power cut can lose the latest ones.
             self.connection.execute("PRAGMA synchronous = NORMAL")
-            if schema.format_version(self.connection) == len(schema.MIGRATIONS):
-                return
-            self._enter_wal_mode()
+            is_current = schema.format_version(self.connection) == len(schema.MIGRATIONS)
+            # A snapshot is one plain file until it is used as a state.
+            if not is_current or (not self._is_in_wal_mode() and self._is_writable()):
+                self._enter_wal_mode()
         except sqlite3.Error as error:
             raise explain(self.path, error) from None
-        with self.write():
-            schema.migrate(self.connection)
+        if not is_current:
+            with self.write():
+                schema.migrate(self.connection)
+
+    def _is_in_wal_mode(self) -> bool:
+        return bool(self.connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal")
+
+    def _is_writable(self) -> bool:
+        return all(os.access(path, os.W_OK) for path in (self.path, os.path.dirname(self.path)))
 
     def _enter_wal_mode(self) -> None:
         # SQLite does not wait for the lock that this one statement needs.

@@ -3,10 +3,15 @@
 import os
 import re
 import sqlite3
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import BinaryIO
 
 from npucli.errors import BadInput, NotFound, StateError, suggest
-from npucli.store.database import Database, explain
+from npucli.host.folders import PRIVATE_FILE, locked, scratch_folder
+from npucli.host.writing import writing
+from npucli.store import schema
+from npucli.store.database import Database
 
 _SUFFIX = ".npusnap"
 
@@ -31,23 +36,40 @@ def path_of(state_path: str, name: str, *, existing: bool = False) -> str:
     return os.path.join(folder_of(state_path), name + _SUFFIX)
 
 
+@contextmanager
+def packed(database: Database) -> Iterator[BinaryIO]:
+    """A database as one compact file. It has no name, so a kill leaves nothing of it."""
+    with ExitStack() as stack:
+        try:
+            with scratch_folder("snapshot") as folder:
+                path = os.path.join(folder, "snapshot")
+                connection = sqlite3.connect(path, isolation_level=None)
+                copy = stack.enter_context(closing(Database("the snapshot", connection)))
+                connection.execute("PRAGMA journal_mode = OFF")
+                file = stack.enter_context(open(path, "rb"))
+        except (OSError, sqlite3.Error) as error:
+            message = f"Cannot make a temporary file for the snapshot: {error}."
+            raise StateError("state_io", message, "Set TMPDIR to a folder with room.") from None
+        with copy.write():
+            schema.migrate(connection)
+            copy.take_rows(database)
+        yield file
+
+
 def write(database: Database, path: str) -> None:
-    """Write a database to one file, whole or not at all."""
-    partial = f"{path}.{os.getpid()}.partial"
+    """Keep a database in the folder of snapshots, whole or not at all."""
+    import shutil
+
+    hint = "Check the folder and its free space, or use --file."
     try:
-        os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-        database.connection.execute("VACUUM INTO ?", (partial,))
-        with open(partial, "rb") as file:
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except sqlite3.Error as error:
-        raise explain(path, error) from None
-    except OSError as error:
-        message = f"Cannot write {path}: {error.strerror}."
-        raise StateError("state_unwritable", message, "Choose another place.") from None
-    finally:
-        with suppress(OSError):
-            os.remove(partial)
+        with (
+            packed(database) as source,
+            locked(os.path.dirname(path), hint),
+            writing(path, mode=PRIVATE_FILE, sync=True) as file,
+        ):
+            shutil.copyfileobj(source, file)
+    except BadInput as error:
+        raise StateError("state_unwritable", error.message, hint) from None
 
 
 def load(path: str) -> Database:

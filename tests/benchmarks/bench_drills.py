@@ -1,6 +1,6 @@
 """A whole drill, and a month of chaos, each as one command."""
 
-from npucli.host.files import shipped_names
+from npucli.catalog.shipped import shipped_names
 from tests.benchmarks.harness import NPU, against_floor
 
 

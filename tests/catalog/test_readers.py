@@ -14,7 +14,7 @@ from npucli.catalog.faults import load_fault
 from npucli.catalog.presets import define, read_server_file
 from npucli.cli.options import parse_numbers
 from npucli.errors import BadInput, NpuError
-from npucli.host.files import MAX_TEXT_BYTES
+from npucli.host.reading import MAX_TEXT_BYTES
 from npucli.sip import decoding
 from tests.support import ROOT
 

@@ -4,8 +4,8 @@ import traceback
 
 import pytest
 
+from npucli.catalog.shipped import shipped_names
 from npucli.errors import NpuError
-from npucli.host.files import shipped_names
 from npucli.units import GIB, MIB
 from tests.support import ROOT
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from npucli.catalog.shipped import shipped_names
 from npucli.drills.scenario.plan import Drill
-from npucli.host.files import shipped_names
 from npucli.units import MINUTE
 from tests.prometheus import RULES, Recording, promtool, scraping
 from tests.serving import as_process

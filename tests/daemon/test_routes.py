@@ -45,7 +45,7 @@ def test_replies_match_the_openapi_document(daemon):
     [
         ("memory/allocate", b"{", 400, "not JSON"),
         ("memory/allocate", b"\xff", 400, "not JSON"),
-        ("memory/allocate", "{}".encode("utf-16"), 400, "UTF-16"),
+        ("memory/allocate", b"{\xff}", 400, "UTF-8"),
         ("maintenance/reset", {"devices": {"card": 0, "chipid": 1}}, 400, "mean 'chip_id'"),
         ("memory/allocate", [], 400, "Expected `object`"),
         ("memory/allocate", {"device": 0}, 400, "size_bytes"),

@@ -2,9 +2,9 @@
 
 from functools import cache
 
+from npucli.catalog.shipped import shipped_names
 from npucli.drills.scenario.plan import Drill
 from npucli.drills.scenario.solution import right_answer
-from npucli.host.files import shipped_names
 
 NAMES = shipped_names("drills")
 

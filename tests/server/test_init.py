@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from npucli.catalog.chips import load_chip
-from npucli.host.files import shipped_names
+from npucli.catalog.shipped import shipped_names
 from tests.support import Npu, reference
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npucli.catalog.faults import load_fault
-from npucli.host.files import shipped_names
+from npucli.catalog.shipped import shipped_names
 from tests.support import Npu
 
 KINDS = [

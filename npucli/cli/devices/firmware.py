@@ -7,9 +7,10 @@ from msgspec.structs import asdict
 
 from npucli.catalog import images
 from npucli.catalog.firmware import Image
+from npucli.catalog.shipped import shipped
 from npucli.cli.base import App, command, group
 from npucli.cli.options import device_option
-from npucli.host.files import shipped, write_file
+from npucli.host.writing import write_file
 from npucli.server.interface import Which
 from npucli.server.operations.firmware import LoadReport
 
@@ -21,8 +22,9 @@ def fw_load(app: App, image: str | None, devices: Which) -> None:
     """Load firmware: read, verify, transfer, start, and wait for the device to be ready.
 
     IMAGE is a file, or one that ships, by its name, its version or what it enables. Without it, a
-    device gets the main firmware and the microcode that go with its driver. An image that is
-    already loaded is left alone. After three failed tries the device is unavailable.
+    device gets the main firmware and the microcode that go with its driver, unless its own
+    firmware is newer and works. An image that is already loaded is left alone. After three failed
+    tries the device is unavailable.
 
     Examples:
         npu fw-load -i all

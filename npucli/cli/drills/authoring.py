@@ -10,7 +10,7 @@ from npucli.cli.drills.common import drill_names
 from npucli.cli.drills.runbook import MAX_SEEDS
 from npucli.cli.options import Number
 from npucli.errors import BadInput
-from npucli.host.files import write_file
+from npucli.host.writing import write_file
 from npucli.text import counted, plain
 
 if TYPE_CHECKING:

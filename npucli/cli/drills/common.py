@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App
 from npucli.cli.options import Number
-from npucli.host.files import check_writable, shipped_names, write_file
+from npucli.host.writing import check_writable, write_file
 from npucli.text import plain, ranges
 
 if TYPE_CHECKING:

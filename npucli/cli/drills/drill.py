@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
+from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App, command, group
 from npucli.cli.drills import authoring, runbook
 from npucli.cli.drills.common import SEED, check_outputs, drill_names, html_option, show_debrief
 from npucli.cli.options import DURATION, device_option
-from npucli.host.files import shipped_names
 from npucli.server.interface import Which
 from npucli.text import plain
 

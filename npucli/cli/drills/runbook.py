@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App, command, words_after_dashes
 from npucli.cli.drills.common import SEED, check_outputs, html_option, show_debrief
 from npucli.cli.options import DURATION, Number, Parsed
 from npucli.errors import BadInput, StateError
-from npucli.host.files import shipped_names, write_file
+from npucli.host.writing import write_file
 from npucli.text import plain
 from npucli.units import SECOND, format_duration, parse_duration
 

@@ -3,6 +3,7 @@
 import click
 
 from npucli.catalog.faults import Fault, load_fault
+from npucli.catalog.shipped import is_path, shipped_names
 from npucli.cli.base import App, command
 from npucli.cli.options import (
     ADDRESS,
@@ -14,7 +15,6 @@ from npucli.cli.options import (
     device_option,
     require_alone,
 )
-from npucli.host.files import is_path, shipped_names
 from npucli.server.injection import find_fault
 from npucli.server.interface import Which
 from npucli.server.operations.faults import CauseInfo, CauseList, InjectionReport

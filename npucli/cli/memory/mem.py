@@ -8,7 +8,8 @@ import click
 from npucli.cli.base import App, command, group
 from npucli.cli.options import ADDRESS, SIZE, device_option
 from npucli.errors import BadInput
-from npucli.host.files import read_bytes, read_stream, writing
+from npucli.host.reading import read_bytes, read_stream
+from npucli.host.writing import writing
 from npucli.server.interface import Which
 from npucli.server.operations.memory import MAX_TRANSFER_BYTES, Buffers, DeviceMap, MemoryMap
 from npucli.units import MIB, format_size

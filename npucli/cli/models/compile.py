@@ -69,7 +69,7 @@ def compile_(
     from npucli.compiler.explain import graph_lines, instruction_lines, summarise
     from npucli.compiler.stored import SUFFIX, save_model
     from npucli.compiler.targets import open_target
-    from npucli.host.files import check_writable
+    from npucli.host.writing import check_writable
 
     if output is None and not explain and not emit:
         name = os.path.basename(target.name.rstrip(os.sep))

@@ -76,7 +76,7 @@ def run(
 
     from npucli.compiler.targets import open_target
     from npucli.compiler.values import write_arrays
-    from npucli.host.files import check_writable
+    from npucli.host.writing import check_writable
     from npucli.runtime.context import Context
     from npucli.runtime.executor import Executor
 

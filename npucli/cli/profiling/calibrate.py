@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from npucli.cli.base import App, command
-from npucli.host.files import write_file
+from npucli.host.writing import write_file
 from npucli.text import counted
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def calibrate(
         npu profile resnet50 --chip my-910B3.toml
         npu calibrate --reference timings/ --plot accuracy.svg
     """
-    from npucli.host.files import check_writable
+    from npucli.host.writing import check_writable
 
     if reference is not None and (tables or chip or output):
         raise click.UsageError("--reference takes no CSV, --chip or --output.")

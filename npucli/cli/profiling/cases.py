@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App
 from npucli.cli.models.options import run_devices
 from npucli.cli.options import Number, device_option
 from npucli.errors import BadInput
-from npucli.host.files import shipped_names
 
 if TYPE_CHECKING:
     from npucli.profiler.placement import Placement

@@ -9,7 +9,7 @@ import click
 
 from npucli.cli.base import App
 from npucli.errors import BadInput
-from npucli.host.files import write_file
+from npucli.host.writing import write_file
 
 if TYPE_CHECKING:
     from npucli.profiler.exports.tracks import Instructions
@@ -41,7 +41,7 @@ class Outputs(NamedTuple):
 
     def check(self, profiles: int, keeping: Iterable[str]) -> None:
         """Refuse before the work what `write` would refuse after it."""
-        from npucli.host.files import check_writable
+        from npucli.host.writing import check_writable
 
         paths = [os.path.realpath(path) for path in self if path is not None]
         if "" in self or len(set(paths)) < len(paths):

@@ -17,6 +17,7 @@ from npucli.cli import main
 from npucli.cli.app import App
 from npucli.cli.service.shortcut import QUICK_COMMANDS, shortcut_for
 from npucli.errors import BadInput, Exit, NpuError, StateError
+from npucli.host.reading import decode_text
 from npucli.server import LocalServer, Server
 from npucli.units import KIB, format_size
 
@@ -167,12 +168,10 @@ class Script:
             message = f"The line is longer than {format_size(MAX_LINE_BYTES)}."
             raise BadInput("line_too_long", message, "Write one command a line.")
         try:
-            text = line.data.decode().strip()
+            text = decode_text(line.data, "The command").strip()
             if assignment := _ASSIGNMENT.match(text):
                 text = text[assignment.end() :]
             words = _split(text, self._handles)
-        except UnicodeError:
-            raise BadInput("bad_encoding", "The line is not UTF-8.", "Save it as UTF-8.") from None
         except ValueError as error:
             message = f"The line cannot be read: {str(error).lower()}."
             raise BadInput("bad_line", message, "Quote it as in a shell.") from None

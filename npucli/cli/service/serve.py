@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from npucli.catalog.shipped import shipped
 from npucli.cli.base import App, command
 from npucli.cli.options import Number
 from npucli.errors import BadInput, StateError
-from npucli.host.files import read_text, shipped
+from npucli.host.reading import read_text
 from npucli.server import LocalServer, open_file
 from npucli.server.wire import DEFAULT_PORT
 from npucli.text import plain

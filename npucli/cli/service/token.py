@@ -66,10 +66,13 @@ def list_(app: App) -> None:
 @command(token)
 @click.argument("name")
 def remove(app: App, name: str) -> None:
-    """Withdraw a token.
+    """Withdraw a token. The daemon stays closed when the last one goes.
 
     Examples:
         npu token add guest --role reader && npu token remove guest
     """
-    removed = _tokens(app).remove(name)
+    tokens = _tokens(app)
+    removed = tokens.remove(name)
+    if not tokens.holders() and not app.json:
+        app.note(f"note: Nobody can use the daemon now. To open it again, delete {tokens.path}.")
     app.show(removed, lambda holder: click.echo(f"Removed the token of {plain(holder.name)}."))

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from npucli.catalog import presets
 from npucli.catalog.servers import MAX_DEVICES, Definition
+from npucli.catalog.shipped import shipped_names
 from npucli.catalog.versions import check_version
 from npucli.cli.base import App, command
 from npucli.cli.devices.info import draw_server
 from npucli.cli.options import Number, require_alone, yes_option
-from npucli.host.files import shipped_names
 from npucli.server.clock import Mode
 from npucli.server.setup import busy_jobs
 

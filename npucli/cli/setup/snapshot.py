@@ -8,7 +8,9 @@ from npucli.cli.base import App, command, group
 from npucli.cli.devices.info import draw_server
 from npucli.cli.options import yes_option
 from npucli.errors import BadInput
-from npucli.host.files import read_bytes, write_file
+from npucli.host.folders import PRIVATE_FILE
+from npucli.host.reading import read_bytes
+from npucli.host.writing import write_file
 from npucli.server.operations.state import SnapshotList
 from npucli.text import plain
 from npucli.units import GIB, format_size
@@ -54,7 +56,7 @@ def save(app: App, name: str | None, file: str | None, force: bool) -> None:
     if os.path.exists(file) and not force:
         raise BadInput("name_taken", f"{file} exists.", "Choose another name, or add --force.")
     data = app.server.state.export_snapshot()
-    write_file(file, data, keeping=app.state_files)
+    write_file(file, data, keeping=app.state_files, mode=PRIVATE_FILE)
     app.show({"file": file, "size_bytes": len(data)}, lambda _: click.echo(f"Saved {plain(file)}."))
 
 

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 from npucli.compiler.control import CONTROL, Step
 from npucli.compiler.frontend.weights import MAX_MODEL_BYTES
 from npucli.compiler.ir import Graph, Tensor, invalid
-from npucli.host.files import writing
+from npucli.host.writing import writing
 
 
 def node_proto(step: Step) -> onnx.NodeProto:

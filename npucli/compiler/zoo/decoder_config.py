@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from npucli.compiler.ir import invalid
 from npucli.errors import BadInput
-from npucli.host.files import read_text
+from npucli.host.reading import read_text
 
 MAX_LAYERS = 1024
 MAX_SIZE = 1 << 25

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from npucli.catalog.faults import Fault
 from npucli.catalog.servers import Definition
+from npucli.catalog.shipped import shipped
 from npucli.catalog.toml import Document
 from npucli.chance import draw
 from npucli.drills.scenario.plan import PlannedFault
 from npucli.errors import BadInput
-from npucli.host.files import shipped
 from npucli.server import injection
 from npucli.server.injection import MAX_CAUSES, Injection
 from npucli.units import DAY, SECOND

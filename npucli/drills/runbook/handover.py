@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from urllib.parse import quote
 
+from npucli.host.writing import write_file
 from npucli.server import Caller, LocalServer
 from npucli.server.exercise.state import Alert
 from npucli.server.machine import Machine
@@ -26,10 +27,7 @@ def write_logs(server: LocalServer, folder: str) -> None:
         for job in server.jobs.query().jobs:
             name = quote(job.name, safe="")[:_MOST_NAME_BYTES]
             text = "".join(f"{plain(line.text)}\n" for line in server.jobs.logs(job.name).lines)
-            partial = os.path.join(folder, f"log-{os.getpid()}")
-            with open(partial, "w", encoding="utf-8") as file:
-                file.write(text)
-            os.replace(partial, os.path.join(log_folder(folder), f"{name}.log"))
+            write_file(os.path.join(log_folder(folder), f"{name}.log"), text.encode())
 
 
 def webhook(machine: Machine, alerts: Sequence[Alert]) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from npucli.drills.grading.grader import Criterion
 from npucli.drills.scenario import solution, staging
 from npucli.drills.scenario.plan import Plan
 from npucli.errors import NpuError, StateError
+from npucli.host.folders import scratch_folder
 from npucli.server import Caller, LocalServer, stand_ins
 from npucli.server.exercise import alerts
 from npucli.server.exercise.state import Alert
@@ -51,7 +51,7 @@ class Runbook(Struct, frozen=True, kw_only=True):
 def private_server() -> Iterator[LocalServer]:
     """A state file that is gone afterwards, as are the processes behind its jobs."""
     with (
-        tempfile.TemporaryDirectory(prefix="npu-drill-", ignore_cleanup_errors=True) as folder,
+        scratch_folder("drill") as folder,
         LocalServer(os.path.join(folder, "server.db"), caller=staging.ENGINE) as server,
     ):
         try:

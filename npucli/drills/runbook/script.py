@@ -4,15 +4,14 @@ import os
 import select
 import shlex
 import shutil
-import signal
-import subprocess
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from npucli.drills.host_tools import MARK, PROGRAMS
 from npucli.errors import BadInput
 from npucli.host import processes as host
+from npucli.host.children import PIPE, STDOUT, child
 
 _KEPT_OUTPUT_BYTES = 4000
 _POLL_S = 0.02
@@ -56,27 +55,20 @@ def run(
 
     `spared` gives the pids that the script may have started and that must outlive it.
     """
-    try:
-        process = subprocess.Popen(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        message = f"Cannot run {command[0]!r}: {getattr(error, 'strerror', error)}."
-        hint = "A script must start with #! and an interpreter that exists, and have LF line ends."
-        raise BadInput("cannot_run", message, hint) from None
-    with process:
+    with ExitStack() as stack:
+        try:
+            process = stack.enter_context(
+                child(command, env=environment, stdout=PIPE, stderr=STDOUT)
+            )
+        except (OSError, ValueError) as error:
+            message = f"Cannot run {command[0]!r}: {getattr(error, 'strerror', error)}."
+            hint = "A script must start with #! and an existing interpreter, and have LF line ends."
+            raise BadInput("cannot_run", message, hint) from None
         assert process.stdout
         try:
             has_ended, output = _follow(process.pid, process.stdout.fileno(), limit_s)
         finally:
             # It has not been reaped yet, so its pid is still its own.
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
             _end_strays(process.pid, environment[MARK], spared())
     return process.returncode if has_ended else None, output.decode(errors="replace").expandtabs()
 

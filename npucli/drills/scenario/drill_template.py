@@ -10,12 +10,13 @@ from npucli.catalog.chips import Chip, load_chip
 from npucli.catalog.effects import Remedy
 from npucli.catalog.events import load_catalogue
 from npucli.catalog.servers import Definition
+from npucli.catalog.shipped import shipped, shipped_names
 from npucli.catalog.toml import Document
 from npucli.drills.scenario.incident_csv import Occurrence, read_events
 from npucli.drills.scenario.plan import Drill
 from npucli.drills.scenario.schema import FORMAT, NAME_PATTERN, Action
 from npucli.errors import BadInput
-from npucli.host.files import read_text, shipped, shipped_names
+from npucli.host.reading import read_text
 from npucli.server.setup import busy_jobs
 from npucli.text import counted, plain
 from npucli.units import MIB, MINUTE, SECOND, format_duration

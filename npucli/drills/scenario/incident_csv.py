@@ -9,7 +9,7 @@ from msgspec import Struct
 from npucli.catalog.events import Event
 from npucli.catalog.servers import Definition
 from npucli.errors import BadInput, NpuError, suggest
-from npucli.host.files import read_text
+from npucli.host.reading import read_text
 from npucli.server import injection
 from npucli.sip import decoding
 from npucli.units import DAY, HOUR, SECOND, parse_duration, parse_time

@@ -11,11 +11,11 @@ from npucli.catalog import presets
 from npucli.catalog.chips import load_chip
 from npucli.catalog.faults import Fault
 from npucli.catalog.servers import Definition
+from npucli.catalog.shipped import locate
 from npucli.catalog.toml import Document, KeyPath
 from npucli.chance import draw
 from npucli.drills.scenario.schema import FORMAT, Action, FaultEntry, Scenario, Step
 from npucli.errors import NpuError, suggest
-from npucli.host.files import locate
 from npucli.server import injection
 from npucli.server.exercise.alerts import RULES
 from npucli.server.injection import Injection
@@ -74,10 +74,7 @@ class Drill:
 
     def __init__(self, document: Document) -> None:
         self._document = document
-        version = next((v for key, v in document.table.items() if key.lower() == "format"), FORMAT)
-        if version != FORMAT:
-            problem = f"this npu reads drills of format {FORMAT}, not {version!r}"
-            raise document.error(("format",), problem, "Upgrade npu, or correct that key.")
+        document.check_format(FORMAT)
         self.scenario = document.decode(Scenario)
         self._check_names()
         self._server = self._server_file()

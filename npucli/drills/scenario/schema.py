@@ -110,7 +110,7 @@ class Step(Struct, frozen=True, kw_only=True):
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: Annotated[int, Meta(ge=1)] = FORMAT
     name: Annotated[str, Meta(pattern=NAME_PATTERN)]
     title: Prose
     difficulty: Difficulty = "medium"

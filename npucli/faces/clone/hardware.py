@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from npucli.catalog.chips import Chip, load_chip
 from npucli.catalog.presets import ServerFile, load_preset
+from npucli.catalog.shipped import shipped_names
 from npucli.faces.clone.layout import columns_of
 from npucli.faces.clone.table import ChipRows, Table
 from npucli.faces.smi.layouts import usual_layout
-from npucli.host.files import shipped_names
 
 # One release for each layout, the likeliest first.
 _RELEASES = ("25.5.1", "26.0.rc1", "23.0.rc1", "22.0.0", "21.0.4", "20.2.0")

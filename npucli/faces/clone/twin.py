@@ -20,7 +20,7 @@ from npucli.faces.clone.readings import Fit, fit_readings
 from npucli.faces.clone.table import ProcessRow, Table, read_table
 from npucli.faces.smi.layouts import usual_layout
 from npucli.faces.view import hugepages_taken
-from npucli.host.files import decode_text, read_bytes
+from npucli.host.reading import decode_text, read_bytes
 from npucli.server.cloning import UNEXPLAINED, Scene, SeenDevice, SeenProcess
 from npucli.server.state import Rank
 from npucli.sip.decoding import decode_event_id
@@ -78,11 +78,8 @@ def read_clone_file(path: str, *, seed: int = 0, driver_version: str | None = No
     """The same from a file, or with `-` from stdin."""
     data = read_bytes("/dev/stdin" if path == "-" else path, MAX_PASTE_BYTES)
     origin = "stdin" if path == "-" else path
-    try:
-        text = decode_text(data, origin)
-    except BadInput:
-        # A prompt or a remark may be in any encoding. The table itself is ASCII.
-        text = data.decode(errors="replace")
+    # A prompt or a remark may be in any encoding. The table itself is ASCII.
+    text = decode_text(data, origin, lossy=True)
     return read_clone(text, origin, seed=seed, driver_version=driver_version)
 
 

@@ -7,6 +7,8 @@ import shutil
 
 from npucli.errors import NotFound
 from npucli.faces.environment import install
+from npucli.host.folders import scratch_folder
+from npucli.host.reading import decode_text
 
 _SOURCE = os.path.join(os.path.dirname(__file__), "libdcmi.c")
 _FLAGS = ("-shared", "-fPIC", "-O1", "-pthread", "-Wl,-soname,libdcmi.so", "-Wl,-z,nodelete")
@@ -32,23 +34,24 @@ def library_folder(tools_folder: str) -> str:
         if compiler is None:
             raise NotFound("no_compiler", "libdcmi.so is missing: there is no C compiler.", _HINT)
         try:
-            install(path, lambda draft: _compile(compiler, draft))
+            install(path, _compile(compiler))
         except OSError as error:
             raise _failed(str(error.strerror)) from None
     return home
 
 
-def _compile(compiler: list[str], output: str) -> None:
-    import subprocess
+def _compile(compiler: list[str]) -> bytes:
+    from npucli.host.children import PIPE, child
 
-    command = [*compiler, *_FLAGS, "-o", output, _SOURCE, "-ldl"]
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode:
-        lines = done.stderr.splitlines()
-        reason = next((line for line in lines if "error" in line), f"exit {done.returncode}")
-        raise _failed(f"{compiler[0]}: {reason}")
+    with scratch_folder("dcmi") as folder:
+        output = os.path.join(folder, "libdcmi.so")
+        with child([*compiler, *_FLAGS, "-o", output, _SOURCE, "-ldl"], stderr=PIPE) as process:
+            lines = decode_text(process.communicate()[1], compiler[0], lossy=True).splitlines()
+        if process.returncode:
+            reason = next((line for line in lines if "error" in line), f"exit {process.returncode}")
+            raise _failed(f"{compiler[0]}: {reason}")
+        with open(output, "rb") as file:
+            return file.read()
 
 
 def _failed(reason: str) -> NotFound:

@@ -10,8 +10,8 @@ from functools import partial
 from msgspec import Struct, structs
 
 from npucli.catalog.chips import Chip, Timing
+from npucli.catalog.shipped import is_path
 from npucli.errors import BadInput
-from npucli.host.files import is_path
 from npucli.ops.work import Work
 from npucli.profiler.calibration.cases import Case, group_of, in_model
 from npucli.profiler.calibration.fit import FIGURES, FITTED_TRUST, Errors, Fitted, fit, held_out

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from npucli.errors import BadInput
-from npucli.host.files import decode_text, read_bytes
+from npucli.host.reading import decode_text, read_bytes
 from npucli.ops.work import itemsize
 from npucli.units import MIB
 

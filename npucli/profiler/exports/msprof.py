@@ -12,7 +12,8 @@ import msgspec
 
 from npucli import __version__
 from npucli.errors import BadInput
-from npucli.host.files import MAX_TEXT_BYTES, read_bytes, writing
+from npucli.host.reading import MAX_TEXT_BYTES, read_bytes
+from npucli.host.writing import writing
 from npucli.profiler.exports import cann
 from npucli.profiler.exports.cann import Row, Task, micros, timestamp
 from npucli.profiler.exports.communication import communication_json

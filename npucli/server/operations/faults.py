@@ -4,8 +4,8 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from npucli.catalog.faults import Fault
+from npucli.catalog.shipped import is_path
 from npucli.errors import BadInput
-from npucli.host.files import is_path
 from npucli.server import forecast, injection
 from npucli.server.injection import Injection
 from npucli.server.interface import Operations, Role, Which, operation

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from npucli.catalog.firmware import Image
 from npucli.catalog.images import default_images, verify
+from npucli.catalog.versions import release_of
 from npucli.errors import FirmwareError, NpuError
 from npucli.server.interface import Operations, Role, Which, operation
 from npucli.server.local import Pending, while_working
@@ -44,8 +45,10 @@ class FirmwareOperations(Operations):
                 return [given]
             version, running = machine.driver.version, machine.driver.firmware(device)
             main, *microcode = default_images(machine.definition.chip, version)
-            # Firmware that works is not changed unasked.
-            return [running if running and running.accepts(version) else main, *microcode]
+            # Firmware is upgraded ahead of its driver, and that is not undone unasked.
+            if running and running.accepts(version):
+                main = max(running, main, key=lambda image: release_of(image.version))
+            return [main, *microcode]
 
         return self._load("fw-load", devices, choose)
 

@@ -1,14 +1,15 @@
 """The state as a whole: making it, auditing it and keeping snapshots of it."""
 
 import os
-import tempfile
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 
 from msgspec import Struct
 
 from npucli.catalog.servers import Definition
 from npucli.driver import defects
 from npucli.errors import BadInput, StateError
+from npucli.host.folders import scratch_folder
 from npucli.server import cloning, jobs, setup
 from npucli.server.clock import Clock, HostTime, Mode
 from npucli.server.cloning import Scene
@@ -110,16 +111,15 @@ class StateOperations(Operations):
         if os.path.exists(path) and not replace:
             hint = "Choose another name, or add --force to replace it."
             raise BadInput("name_taken", f"There is already a snapshot {name!r}.", hint)
-        self._write(path)
+        with self._caught_up_copy() as copy:
+            snapshots.write(copy, path)
         return _snapshot(name, path)
 
     @operation(Role.DIRECTOR)
     def export_snapshot(self) -> bytes:
         """The whole server as the bytes of one file."""
-        with tempfile.TemporaryDirectory() as folder:
-            self._write(path := os.path.join(folder, "snapshot"))
-            with open(path, "rb") as file:
-                return file.read()
+        with self._caught_up_copy() as copy, snapshots.packed(copy) as file:
+            return file.read()
 
     @operation(Role.DIRECTOR)
     def snapshots(self) -> SnapshotList:
@@ -138,19 +138,20 @@ class StateOperations(Operations):
     @operation(Role.DIRECTOR)
     def import_snapshot(self, data: bytes) -> ServerInfo:
         """Replace the server, or make it, from the bytes of a snapshot's file."""
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder("snapshot") as folder:
             with open(path := os.path.join(folder, "snapshot"), "wb") as file:
                 file.write(data)
             return self._restore(path, "from a file")
 
-    def _write(self, path: str) -> None:
+    @contextmanager
+    def _caught_up_copy(self) -> Iterator[Database]:
         with closing(self.local.database().in_memory()) as copy:
             with copy.write():
                 machine = self.local.machine_in(copy)
                 machine.catch_up()
                 machine.documents.save()
                 Receipts(copy.connection).clear()
-            snapshots.write(copy, path)
+            yield copy
 
     def _restore(self, path: str, name: str) -> ServerInfo:
         try:

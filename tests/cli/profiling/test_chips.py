@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from npucli.host.files import shipped_names
+from npucli.catalog.shipped import shipped_names
 from npucli.units import GIB
 from tests.cli.profiling.test_llm import SHALLOW
 

@@ -1,0 +1,62 @@
+"""Starting processes. Each has a session of its own, which the caller's Ctrl-C does not reach."""
+
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
+from typing import Any
+
+__all__ = ["PIPE", "STDOUT", "child", "reap", "start_detached"]
+
+# Its input ends when we die, however we die. Unlike PR_SET_PDEATHSIG, this reaches the child's
+# own children, outlasts the thread that started it, and works on macOS.
+_WATCHDOG = ("/bin/sh", "-c", 'read group; read rest; kill -s KILL -- "-$group"')
+_FATAL = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_detached: list[Popen[bytes]] = []
+
+
+@contextmanager
+def child(command: Sequence[str], **options: Any) -> Iterator[Popen[bytes]]:
+    """A process that is killed, with its group, when the block ends or this process dies.
+
+    `options` are those of `Popen`. A stream that they do not name is the null device.
+    """
+    with _start(_WATCHDOG, stdin=PIPE, bufsize=0) as watchdog:
+        assert watchdog.stdin
+        try:
+            with _start(command, **options) as process:
+                try:
+                    watchdog.stdin.write(b"%d\n" % process.pid)
+                    yield process
+                finally:
+                    with suppress(OSError):
+                        os.killpg(process.pid, signal.SIGKILL)
+        finally:
+            watchdog.kill()
+
+
+def start_detached(command: Sequence[str], **options: Any) -> int:
+    """Start a process that outlives this one, and give its pid. It must end by itself."""
+    reap()
+    _detached.append(process := _start(command, **options))
+    return process.pid
+
+
+def reap() -> None:
+    """Let go of the detached processes that have ended, so that none stays as a zombie."""
+    _detached[:] = [process for process in _detached if process.poll() is None]
+
+
+def _start(command: Sequence[str], **options: Any) -> Popen[bytes]:
+    # It must hold none of the caller's pipes, or `$(npu job start ...)` would never return.
+    streams: dict[str, Any] = {"stdin": DEVNULL, "stdout": DEVNULL, "stderr": DEVNULL}
+    # Under nohup, or in a shell's background, it would inherit being deaf to `kill`.
+    is_deaf = signal.SIG_IGN in map(signal.getsignal, _FATAL)
+    prepare = _heed_signals if is_deaf else None
+    return Popen(command, start_new_session=True, preexec_fn=prepare, **streams | options)
+
+
+def _heed_signals() -> None:
+    for number in _FATAL:
+        signal.signal(number, signal.SIG_DFL)

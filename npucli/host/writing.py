@@ -1,0 +1,104 @@
+"""Writing a file whole or not at all."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from npucli.errors import BadInput
+from npucli.host.folders import hold, sweep
+
+_PARTIAL_SUFFIX = ".npu_partial"
+
+
+def _unwritable(path: str, reason: str | None) -> BadInput:
+    message = f"Cannot write {path}: {reason}."
+    return BadInput("unwritable_file", message, "Check the folder and its free space.")
+
+
+def check_writable(path: str, *, keeping: Iterable[str] = ()) -> None:
+    """Refuse before long work what `writing` would refuse after it."""
+    target = os.path.realpath(path)
+    if target in map(os.path.realpath, keeping):
+        message = f"{path} is in use by this command, and would be overwritten."
+        raise BadInput("bad_output", message, "Choose another name.")
+    # SQLite keeps this beside an open file. A daemon's client does not know its state's path.
+    if os.path.exists(f"{target}-shm"):
+        message = f"{path} is a database that is open, and would be overwritten."
+        raise BadInput("bad_output", message, "Choose another name.")
+    if os.path.isdir(target):
+        raise _unwritable(path, "Is a directory")
+    if not os.path.isdir(os.path.dirname(target)):
+        folder = os.path.dirname(path) or os.path.dirname(target)
+        message = f"Cannot write {path}: there is no folder {folder}."
+        raise BadInput("unwritable_file", message, "Make the folder first, or check its name.")
+
+
+@contextmanager
+def writing(
+    path: str, *, keeping: Iterable[str] = (), mode: int | None = None, sync: bool = False
+) -> Iterator[BinaryIO]:
+    """A file that appears whole or not at all, and never in place of one in `keeping`.
+
+    With `sync` that holds through a power cut too. Without `mode`, an earlier file's is kept.
+    """
+    check_writable(path, keeping=keeping)
+    try:
+        # A device or a pipe cannot be replaced, only written to.
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as file:
+                yield file
+            return
+        with _replacing(os.path.realpath(path), mode) as descriptor:
+            with open(descriptor, "wb", closefd=False) as file:
+                yield file
+            if sync:
+                os.fsync(descriptor)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+
+
+def write_file(
+    path: str, data: bytes, *, keeping: Iterable[str] = (), mode: int | None = None
+) -> None:
+    with writing(path, keeping=keeping, mode=mode) as file:
+        file.write(data)
+
+
+@contextmanager
+def _replacing(target: str, mode: int | None) -> Iterator[int]:
+    folder = os.path.dirname(target)
+    sweep(folder, _PARTIAL_SUFFIX, os.remove)
+    draft = os.path.join(folder, f".{os.urandom(8).hex()}")
+    partial = draft + _PARTIAL_SUFFIX
+    permissions = 0o666 if mode is None else mode
+    nameless = _open_nameless(folder, permissions)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    descriptor = os.open(draft, flags, permissions) if nameless is None else nameless
+    try:
+        hold(descriptor)
+        if nameless is None:
+            os.rename(draft, partial)
+        if mode is None:
+            with suppress(OSError):
+                os.fchmod(descriptor, stat.S_IMODE(os.stat(target).st_mode) & 0o777)
+        yield descriptor
+        if nameless is not None:
+            # Given any folder, os.link calls linkat, which alone follows this link.
+            os.link(f"/proc/self/fd/{descriptor}", partial, src_dir_fd=descriptor)
+        os.replace(partial, target)
+    finally:
+        with suppress(OSError):
+            os.remove(partial)
+        os.close(descriptor)
+
+
+def _open_nameless(folder: str, permissions: int) -> int | None:
+    """A file that vanishes if we are killed. Only Linux has them, and not on NFS."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):
+            return os.open(folder, os.O_WRONLY | os.O_TMPFILE, permissions)
+    return None
