@@ -15,6 +15,9 @@ Bound = Literal[
     "cube", "vector", "l1", "l2", "memory", "latency", "launch", "aicpu", "host", "link"
 ]
 
+# Where in a training step a script launched a kernel.
+Stage = Literal["forward", "backward", "optimizer"]
+
 
 class TensorInfo(Struct, frozen=True):
     name: str
@@ -64,6 +67,9 @@ class Operator(Struct, frozen=True, kw_only=True):
     outputs: tuple[TensorInfo, ...]
     # The model's nodes that were fused into it.
     fused: tuple[str, ...]
+    # In a script: the part of the step, and the file and line that led to the launch.
+    phase: Stage | None = None
+    source: str | None = None
 
 
 class Rank(Struct, frozen=True, kw_only=True):
@@ -117,6 +123,46 @@ class Tuning(Struct, frozen=True, kw_only=True):
     kept_in: str
 
 
+class StageTime(Struct, frozen=True, kw_only=True):
+    name: Stage
+    kernels: int
+    time_ms: float
+
+
+class MemorySample(Struct, frozen=True, kw_only=True):
+    rank: int
+    time_ms: float
+    # In tensors, and held by the caching allocator.
+    allocated_bytes: int
+    reserved_bytes: int
+
+
+class Stall(Struct, frozen=True, kw_only=True):
+    """One line of a script at which the host waited for a device."""
+
+    operator: str
+    source: str | None
+    count: int
+    time_ms: float
+    needless: bool
+
+
+class Script(Struct, frozen=True, kw_only=True):
+    """What a PyTorch script's profile has beyond a model's."""
+
+    # Whether the arithmetic was done.
+    values: bool
+    # The host's time to dispatch the kernels. It overlaps the device's.
+    dispatch_ms: float
+    # Between the host and the devices, or from device to device.
+    copy_ms: float
+    peak_reserved_bytes: int
+    phases: tuple[StageTime, ...]
+    memory: tuple[MemorySample, ...]
+    fallbacks: tuple[Stall, ...]
+    synchronizations: tuple[Stall, ...]
+
+
 class Profile(Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     simulated: bool = True
@@ -153,6 +199,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     iterations: Iterations | None = None
     tuning: Tuning | None = None
     notes: tuple[str, ...] = ()
+    script: Script | None = None
 
     @property
     def fits(self) -> bool:
