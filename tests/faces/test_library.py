@@ -11,12 +11,12 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from npucli.faces.dcmi.build import find_compiler
 from npucli.faces.environment import tool_variables
+from npucli.host.compilers import C
 from tests.faces.helpers import MIB, under_exec
 from tests.support import ROOT, eventually
 
-pytestmark = pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
+pytestmark = pytest.mark.skipif(not C.find_compiler(), reason="needs a C compiler")
 U, U8 = c.c_uint, c.c_ubyte
 
 
@@ -277,4 +277,4 @@ def test_it_compiles_without_warnings(tmp_path):
 
     source = os.path.join(dcmi.__path__[0], "libdcmi.c")
     flags = ["-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
-    subprocess.run([*find_compiler(), *flags, source], check=True)
+    subprocess.run([*C.find_compiler(), *flags, source], check=True)
