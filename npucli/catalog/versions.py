@@ -1,4 +1,4 @@
-"""Driver, firmware and toolkit versions, and which go together."""
+"""Versions of the driver, firmware, toolkit, torch_npu and PyTorch, and which go together."""
 
 import re
 from typing import Annotated
@@ -34,6 +34,42 @@ class DriverRange(Struct, frozen=True, kw_only=True):
 
 class Software(Struct, frozen=True):
     toolkits: tuple[DriverRange, ...]
+    # By toolkit, the releases built for it.
+    torch_npu: dict[str, tuple[str, ...]]
+
+    def toolkit_for(self, torch_npu: str) -> str:
+        from npucli.errors import BadInput, suggest
+
+        known = {release: kit for kit, releases in self.torch_npu.items() for release in releases}
+        if torch_npu not in known:
+            hint = f"{suggest(torch_npu, known)}Known: {', '.join(known)}."
+            raise BadInput("bad_version", f"There is no torch_npu {torch_npu}.", hint)
+        return known[torch_npu]
+
+
+def torch_for(torch_npu: str) -> str:
+    return ".".join(torch_npu.split(".")[:3])
+
+
+class TorchStack(Struct, frozen=True, kw_only=True):
+    """The toolkit, torch_npu and PyTorch that a node has."""
+
+    toolkit: str
+    torch_npu: str
+    torch: str
+    # The toolkit that this torch_npu was built for.
+    built_for: str
+    # Whether anyone has installed a torch_npu or a PyTorch since the node was made.
+    changed: bool
+
+    @property
+    def torch_fits(self) -> bool:
+        return self.torch == torch_for(self.torch_npu)
+
+    @property
+    def toolkit_fits(self) -> bool:
+        """A newer toolkit keeps the kernels of an older one."""
+        return release_of(self.toolkit) >= release_of(self.built_for)
 
 
 def check_version(version: str) -> str:
@@ -45,8 +81,12 @@ def check_version(version: str) -> str:
     return version.strip()
 
 
-def load_toolkits() -> tuple[DriverRange, ...]:
+def load_software() -> Software:
     from npucli.catalog.shipped import shipped
     from npucli.catalog.toml import Document
 
-    return Document.open(shipped("state", "software.toml")).decode(Software).toolkits
+    return Document.open(shipped("state", "software.toml")).decode(Software)
+
+
+def load_toolkits() -> tuple[DriverRange, ...]:
+    return load_software().toolkits

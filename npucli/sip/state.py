@@ -96,6 +96,9 @@ class Device(Struct, kw_only=True, omit_defaults=True):
 class Management(Struct, kw_only=True):
     devices: list[Device]
     toolkit: DriverRange
+    # None for those that the node was made with: the newest for its first toolkit.
+    torch_npu_version: str | None = None
+    torch_version: str | None = None
     processes: list[Process] = []
     last_process: int = 0
     last_handle: int = 0

@@ -25,6 +25,8 @@ def test_a_new_set_up_passes(npu):
         ("inject fw-mismatch -i 2", "firmware"),
         ("inject toolkit-mismatch -i 0", "toolkit"),
         ("inject device-not-mounted -i 2", "devices"),
+        ("set torch-version 2.5.1+cpu", "torch_npu"),
+        ("set torch-npu-version 2.6.0", "torch_npu"),
     ],
 )
 def test_the_lowest_problem_comes_first_and_its_fix_works(npu, spoil, name):
@@ -34,6 +36,16 @@ def test_the_lowest_problem_comes_first_and_its_fix_works(npu, spoil, name):
     fix = re.search(r"`npu (.*?)`", first["fix"])[1]
     npu.ok(f"{fix} --yes" if fix == "reboot" else fix)
     assert checks(npu)[name]["result"] == checks(npu)["devices"]["result"] == "pass"
+
+
+def test_an_old_toolkit_is_named_with_the_torch_npu_that_it_cannot_serve(npu):
+    npu.ok("set toolkit-version 8.2.RC1")
+    assert re.search(r"torch_npu 2.9.0 .* not 8.2.RC1", checks(npu)["torch_npu"]["detail"])
+    assert npu.json("set torch-npu-version auto")["value"] == "2.6.0"
+    assert checks(npu)["torch_npu"]["detail"] == "torch_npu 2.6.0 needs PyTorch 2.6.0, not 2.9.0"
+    npu.ok("set torch-version auto")
+    assert checks(npu)["torch_npu"]["result"] == "pass"
+    assert "2.6.0.post5" in npu.fails(2, "set torch-npu-version 2.6.1")["hint"]
 
 
 def test_the_host_is_checked_even_without_a_state(blank, tmp_path, monkeypatch):

@@ -103,5 +103,35 @@ def toolkit_version(app: App, version: str) -> None:
         npu set toolkit-version 8.2.RC1
         npu set toolkit-version auto
     """
-    wanted = None if version.strip().lower() == "auto" else version.strip()
-    _show(app, app.server.settings.toolkit_version(wanted))
+    _show(app, app.server.settings.toolkit_version(_unless_auto(version)))
+
+
+@command(set_)
+@click.argument("version")
+def torch_npu_version(app: App, version: str) -> None:
+    """Install a torch_npu; `auto` is one that was built for the toolkit.
+
+    Examples:
+        npu set torch-npu-version 2.8.0.post2
+        npu set torch-npu-version auto
+    """
+    _show(app, app.server.settings.torch_npu_version(_unless_auto(version.lower())))
+
+
+@command(set_)
+@click.argument("version")
+def torch_version(app: App, version: str) -> None:
+    """Install a PyTorch; `auto` is the one that torch_npu needs.
+
+    It is the version that torch_npu checks. Your own PyTorch still does the arithmetic.
+
+    Examples:
+        npu set torch-version 2.8.0
+        npu set torch-version auto
+    """
+    # PyTorch's own builds are named as in 2.8.0+cpu.
+    _show(app, app.server.settings.torch_version(_unless_auto(version.partition("+")[0])))
+
+
+def _unless_auto(version: str) -> str | None:
+    return None if version.strip().lower() == "auto" else version.strip()

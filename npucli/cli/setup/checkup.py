@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from npucli.catalog.presets import find_toolkit
+from npucli.catalog.versions import TorchStack, torch_for
 from npucli.errors import NpuError
 from npucli.faces.dcmi.build import library_folder
 from npucli.faces.environment import real_host_sign, tools_folder
@@ -17,7 +18,7 @@ from npucli.server.visible import visible_devices
 from npucli.sip.admission import next_step
 from npucli.text import ranges
 
-_ABOVE_THE_STATE = ("driver", "firmware", "toolkit", "devices")
+_ABOVE_THE_STATE = ("driver", "firmware", "toolkit", "devices", "torch_npu")
 
 
 class Check(Struct, frozen=True):
@@ -45,6 +46,7 @@ def _server(server: Server) -> Iterator[Check]:
         return
     info = server.devices.info()
     yield from (_driver(info), _firmware(info), _toolkit(info), _devices(server, info))
+    yield _torch_npu(server.settings.torch_stack())
 
 
 def _state(server: Server) -> Check:
@@ -88,6 +90,20 @@ def _toolkit(info: ServerInfo) -> Check:
         return Check("toolkit", "pass", f"{toolkit.version} accepts the driver")
     detail = f"{toolkit.version} needs a driver from {toolkit.drivers}, not {driver}"
     return Check("toolkit", "fail", detail, "Run `npu set toolkit-version auto`.")
+
+
+def _torch_npu(stack: TorchStack) -> Check:
+    # Someone who has installed neither may have no use for PyTorch.
+    result: Literal["fail", "warn"] = "fail" if stack.changed else "warn"
+    needs = f"torch_npu {stack.torch_npu} needs"
+    if not stack.toolkit_fits:
+        detail = f"{needs} CANN toolkit {stack.built_for} or later, not {stack.toolkit}"
+        return Check("torch_npu", result, detail, "Run `npu set torch-npu-version auto`.")
+    if not stack.torch_fits:
+        detail = f"{needs} PyTorch {torch_for(stack.torch_npu)}, not {stack.torch}"
+        return Check("torch_npu", result, detail, "Run `npu set torch-version auto`.")
+    detail = f"{stack.torch_npu} accepts the toolkit and PyTorch {stack.torch}"
+    return Check("torch_npu", "pass", detail)
 
 
 def _devices(server: Server, info: ServerInfo) -> Check:

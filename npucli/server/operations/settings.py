@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from npucli.catalog.versions import check_version
+from npucli.catalog.versions import TorchStack, check_version, load_software, torch_for
 from npucli.driver import defects, heat
 from npucli.errors import BadInput
 from npucli.server.interface import Operations, Role, Which, operation
@@ -92,6 +92,39 @@ class SettingOperations(Operations):
 
         return self._install("toolkit-version", install)
 
+    @operation(Role.OPERATOR)
+    def torch_npu_version(self, version: str | None) -> Changed:
+        """Install a torch_npu: with None, the toolkit's, for the node's PyTorch if there is one."""
+        software = load_software()
+        if version is not None:
+            software.toolkit_for(version)
+
+        def install(machine: Machine) -> str:
+            stack, state = _torch_stack(machine), machine.sip.state
+            releases = software.torch_npu[stack.toolkit]
+            fitting = (release for release in releases if torch_for(release) == stack.torch)
+            state.torch_npu_version = version or next(fitting, releases[-1])
+            return state.torch_npu_version
+
+        return self._install("torch-npu-version", install)
+
+    @operation(Role.OPERATOR)
+    def torch_version(self, version: str | None) -> Changed:
+        """Install a PyTorch: with None, the one that the node's torch_npu needs."""
+        wanted = None if version is None else check_version(version)
+
+        def install(machine: Machine) -> str:
+            machine.sip.state.torch_version = wanted or torch_for(_torch_stack(machine).torch_npu)
+            return machine.sip.state.torch_version
+
+        return self._install("torch-version", install)
+
+    @operation(Role.READER)
+    def torch_stack(self) -> TorchStack:
+        """The versions that `import torch_npu` meets."""
+        with self.local.look() as machine:
+            return _torch_stack(machine)
+
     def _set(
         self, setting: str, value: str, which: Which, apply: Callable[[Machine, int], None]
     ) -> Changed:
@@ -117,3 +150,16 @@ class SettingOperations(Operations):
 
         done = perform_timed(self, "the installation", act)
         return Changed(done.devices, done.simulated_s, setting=setting, value=value)
+
+
+def _torch_stack(machine: Machine) -> TorchStack:
+    software, state = load_software(), machine.sip.state
+    first = software.torch_npu[machine.definition.toolkit.version][-1]
+    torch_npu = state.torch_npu_version or first
+    return TorchStack(
+        toolkit=state.toolkit.version,
+        torch_npu=torch_npu,
+        torch=state.torch_version or torch_for(first),
+        built_for=software.toolkit_for(torch_npu),
+        changed=bool(state.torch_npu_version or state.torch_version),
+    )
