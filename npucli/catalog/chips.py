@@ -59,6 +59,8 @@ class Links(Struct, frozen=True, kw_only=True):
     # Between the two dies of one card.
     sio_gb_s: Annotated[float, Meta(ge=0)] = 0
     network_port: bool = False
+    # Of that RoCE port: 200 Gb/s.
+    network_gb_s: Positive = 25
 
 
 class Pipes(Struct, frozen=True, kw_only=True):

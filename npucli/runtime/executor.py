@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npucli.compiler.arguments import array_of, choice, require_kind
-from npucli.compiler.codegen import Algorithm, Conditions, Fabric, schedule_ranks
+from npucli.compiler.codegen import Conditions, schedule_ranks
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.model import CompiledModel, Kernel
 from npucli.compiler.sharding import Mode, shard
 from npucli.compiler.targets import compile_tuned, for_chip
 from npucli.compiler.values import fitted
 from npucli.errors import BadInput, NotReady, NpuError
+from npucli.interconnect import Algorithm, Fabric
 from npucli.ops.tensors import Array
 from npucli.runtime.cache import ResultCache
 from npucli.runtime.checkpoint import Checkpoint

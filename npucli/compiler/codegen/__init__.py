@@ -1,6 +1,5 @@
 """From what a kernel does to tiles, instructions and simulated time."""
 
-from npucli.compiler.codegen.collectives import Algorithm, Fabric, exchange
 from npucli.compiler.codegen.conditions import Conditions
 from npucli.compiler.codegen.exact import interpret
 from npucli.compiler.codegen.instructions import listing
@@ -8,6 +7,7 @@ from npucli.compiler.codegen.plan import Plan
 from npucli.compiler.codegen.search import plan_kernel
 from npucli.compiler.codegen.tiling import Tiling
 from npucli.compiler.codegen.timeline import Schedule, Scheduled, Tilings, schedule, schedule_ranks
+from npucli.interconnect import Algorithm, Fabric
 
 __all__ = [
     "Algorithm",
@@ -18,7 +18,6 @@ __all__ = [
     "Scheduled",
     "Tiling",
     "Tilings",
-    "exchange",
     "interpret",
     "listing",
     "plan_kernel",

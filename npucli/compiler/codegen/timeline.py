@@ -8,13 +8,13 @@ from msgspec import Struct, structs
 from npucli.catalog.chips import Chip
 from npucli.compiler.codegen.bus import Misses
 from npucli.compiler.codegen.cache import Footprints
-from npucli.compiler.codegen.collectives import Algorithm, Fabric, exchange
 from npucli.compiler.codegen.conditions import Conditions
 from npucli.compiler.codegen.estimate import Cost, estimate
 from npucli.compiler.codegen.plan import Plan
 from npucli.compiler.codegen.search import OVERLAP_LEVEL, plan_kernel
 from npucli.compiler.codegen.simulate import simulate
 from npucli.compiler.codegen.tiling import Tiling, ceil_div
+from npucli.interconnect import Algorithm, Fabric, exchange
 from npucli.ops.work import Collective
 
 if TYPE_CHECKING:

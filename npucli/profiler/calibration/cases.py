@@ -7,13 +7,14 @@ from functools import cache
 from msgspec import Struct, structs
 
 from npucli.catalog.chips import Chip, Timing
-from npucli.compiler.codegen import Conditions, Fabric, Plan, exchange, plan_kernel
+from npucli.compiler.codegen import Conditions, Plan, plan_kernel
 from npucli.compiler.codegen.bus import Bus, Misses
 from npucli.compiler.codegen.cache import Footprints
 from npucli.compiler.codegen.estimate import duration_us, estimate
 from npucli.compiler.codegen.product import as_product
 from npucli.compiler.codegen.search import replan
 from npucli.compiler.model import Kernel
+from npucli.interconnect import Fabric, exchange
 from npucli.ops.work import Attention, Collective, Conv, MatMul, Work
 
 # Each kernel of a case with its misses, and how often that pair occurs.

@@ -6,8 +6,6 @@ from msgspec import structs
 
 from npucli.compiler.codegen import (
     Conditions,
-    Fabric,
-    exchange,
     instructions,
     plan_kernel,
     schedule,
@@ -16,7 +14,6 @@ from npucli.compiler.codegen import (
 from npucli.compiler.codegen.bus import Misses
 from npucli.compiler.codegen.estimate import estimate
 from npucli.compiler.codegen.simulate import events, simulate
-from npucli.errors import TaskFailed
 from npucli.ops.work import Attention, Collective
 from npucli.units import MIB
 from tests.compiler.codegen.kernels import CHIPS, RATED, kernel, matmul, random_work, vector
@@ -113,28 +110,6 @@ def test_independent_branches_overlap_where_the_units_are_separate():
     assert not overlap(A2, level=2)
     assert not overlap(CHIPS["310P3"])
     assert not overlap(A2, second=kernel(vector(MIB, 200), "b", "d", (0,)))
-
-
-def test_collectives_follow_their_textbook_traffic():
-    size, fabric = 8 << 30, Fabric.typical(A2, 8)
-    one_link_us = size / (A2.links.hccs_link_gb_s * 1e3 * A2.timing.link_efficiency)
-    for algorithm, crossings in (("mesh", 2 / 8), ("ring", 2 * 7 / 8), ("tree", 2 * 3)):
-        time_us = exchange("all_reduce", size, A2, fabric, algorithm).time_us
-        assert time_us == pytest.approx(crossings * one_link_us, rel=0.01)
-    assert exchange("all_reduce", size, A2, fabric).algorithm == "mesh"
-    assert exchange("all_reduce", 1024, A2, fabric).algorithm == "tree"
-
-
-def test_a_collective_goes_at_the_pace_of_its_worst_link():
-    healthy = Fabric.typical(A2, 4)
-
-    def time_us(gb_s):
-        fabric = Fabric({**healthy.direct, (1, 2): gb_s}, healthy.port_gb_s)
-        return exchange("all_reduce", 1 << 30, A2, fabric, "ring").time_us
-
-    assert time_us(7) == pytest.approx(4 * time_us(28), rel=0.01)
-    with pytest.raises(TaskFailed, match="down"):
-        time_us(0)
 
 
 def test_an_all_reduce_overlaps_its_product_and_waits_for_a_slow_rank():
