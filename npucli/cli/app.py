@@ -43,7 +43,8 @@ class App:
     def state_files(self) -> list[str]:
         """What no output may overwrite."""
         paths = (getattr(self.server, name, None) for name in ("home", "path"))
-        return [path for path in paths if path]
+        beside = ("", "-wal", "-shm", ".tokens")
+        return [path + suffix for path in paths if path for suffix in beside]
 
     def close(self) -> None:
         if "server" in self.__dict__:

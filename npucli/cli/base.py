@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from npucli.cli.app import App
+from npucli.cli.outputs import guard_outputs
 from npucli.errors import BadInput, suggest
 
 __all__ = [
@@ -48,6 +49,7 @@ def shared_options(*, json: bool = True) -> list[click.Parameter]:
 class Command(click.Command):
     def __init__(self, *args: Any, json: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        guard_outputs(self)
         self.params += shared_options(json=json)
         self.help, _, examples = inspect.cleandoc(self.help or "").partition("\nExamples:\n")
         self.examples = inspect.cleandoc("\n" + examples).splitlines()

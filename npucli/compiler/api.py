@@ -17,6 +17,7 @@ from npucli.compiler.pipeline import OPTIONAL_PASSES
 from npucli.compiler.targets import Target, compile_tuned, open_target
 from npucli.compiler.values import check_names, checked_shape, element_type
 from npucli.errors import BadInput
+from npucli.host.outputs import tracking_files
 
 DEFAULT_CHIP = "910B3"
 
@@ -49,7 +50,8 @@ def load_graph(
     if target.batch is not None and target.batch < 1:
         raise invalid("bad_shape", f"The batch cannot be {batch}.", "Give 1 or more.")
     try:
-        source = open_target(target)
+        with tracking_files() as files:
+            source = open_target(target)
     except BadInput as error:
         if error.code == "missing_input":
             error.hint = "Give its shape in input_shapes."
@@ -58,6 +60,7 @@ def load_graph(
         message = f"{target.name} is compiled already."
         raise invalid("bad_model", message, "Open it with npucli.load_model.")
     graph = source.graph
+    graph.files = frozenset(files.inputs)
     check_names(list(input_types or {}), [tensor.name for tensor in graph.inputs])
     for place, tensor in enumerate(graph.inputs):
         dtype = element_type((input_types or {}).get(tensor.name, tensor.dtype))

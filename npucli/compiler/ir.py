@@ -14,6 +14,7 @@ import numpy as np
 
 from npucli.compiler.layouts import Layout, stored_shape
 from npucli.errors import BadInput
+from npucli.host.outputs import FileId
 from npucli.ops.registry import LATEST_OPSET
 from npucli.ops.tensors import Array, Shape, TensorType
 from npucli.ops.work import Work
@@ -111,6 +112,8 @@ class Graph:
         self.inputs: list[Tensor] = []
         # Bare kernels: operands and results stay in the kernels' own type and layout.
         self.bare = False
+        # What it was read from, which no output may replace.
+        self.files: frozenset[FileId] = frozenset()
         # It rises with every change to the nodes or their operands.
         self.revision = 0
         self._outputs: dict[str, Tensor] = {}
@@ -166,6 +169,7 @@ class Graph:
         """A graph that can be rewritten apart from this one. Constants' values are shared."""
         twin = Graph(self.name)
         twin.bare, twin._name_counts = self.bare, dict(self._name_counts)
+        twin.files = self.files
         twins: dict[Tensor, Tensor] = {}
 
         def of(tensor: Tensor) -> Tensor:

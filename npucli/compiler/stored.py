@@ -29,6 +29,7 @@ from npucli.compiler.pipeline import finish
 from npucli.compiler.verify import Verifier
 from npucli.errors import BadInput
 from npucli.host.formats import check_version
+from npucli.host.outputs import Kind, check_output, note_input
 from npucli.host.writing import writing
 from npucli.ops.tensors import Array, DType, Shape
 from npucli.ops.work import Work
@@ -90,8 +91,10 @@ def is_compiled(path: str) -> bool:
         return False
 
 
-def save_model(model: CompiledModel, path: str | os.PathLike[str]) -> None:
+def save_model(model: CompiledModel, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Without `force`, it replaces only a compiled model; and never a file that it came from."""
     require_kind("model", model, CompiledModel, "Give what npucli.compile returns.")
+    check_output(os.fspath(path), Kind.COMPILED_MODEL, force=force, inputs=model.graph.files)
     graph, plan = model.graph, model.memory
     used = [t for node in graph.nodes for t in (*node.operands, *node.outputs)]
     tensors = list(dict.fromkeys([*graph.inputs, *used, *graph.outputs.values()]))
@@ -198,6 +201,7 @@ def _damaged(path: str, how: str) -> BadInput:
 
 def load_model(path: str | os.PathLike[str]) -> CompiledModel:
     path = os.fspath(path)
+    note_input(path)
     data = _read_description(path)
     try:
         return _rebuild(decode(data, type=_Description, ext_hook=_from_extension), path)

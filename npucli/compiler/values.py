@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor, invalid
 from npucli.errors import BadInput, suggest
+from npucli.host.outputs import note_input
 from npucli.host.writing import writing
 from npucli.ops.tensors import HALVES, Array, DType, Shape, is_float
 
@@ -56,6 +57,7 @@ def read_npy(file: IO[bytes], origin: str) -> Array:
 
 def read_arrays(path: str) -> dict[str, Array] | None:
     """The arrays of an .npz file by name, or an only array under "". None for raw bytes."""
+    note_input(path)
     with _reading(path), open(path, "rb") as file:
         magic = file.read(len(NPY_MAGIC))
         file.seek(0)

@@ -5,6 +5,7 @@ import os
 from typing import BinaryIO
 
 from npucli.errors import BadInput
+from npucli.host.outputs import note_input
 from npucli.units import MIB, format_size
 
 MAX_TEXT_BYTES = 4 * MIB
@@ -29,6 +30,7 @@ def _too_large(origin: str, limit_bytes: int) -> BadInput:
 
 
 def read_bytes(path: str, limit_bytes: int) -> bytes:
+    note_input(path)
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > limit_bytes:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -12,38 +12,12 @@ from npucli.host.folders import hold, sweep
 _PARTIAL_SUFFIX = ".npu_partial"
 
 
-def _unwritable(path: str, reason: str | None) -> BadInput:
-    message = f"Cannot write {path}: {reason}."
-    return BadInput("unwritable_file", message, "Check the folder and its free space.")
-
-
-def check_writable(path: str, *, keeping: Iterable[str] = ()) -> None:
-    """Refuse before long work what `writing` would refuse after it."""
-    target = os.path.realpath(path)
-    if target in map(os.path.realpath, keeping):
-        message = f"{path} is in use by this command, and would be overwritten."
-        raise BadInput("bad_output", message, "Choose another name.")
-    # SQLite keeps this beside an open file. A daemon's client does not know its state's path.
-    if os.path.exists(f"{target}-shm"):
-        message = f"{path} is a database that is open, and would be overwritten."
-        raise BadInput("bad_output", message, "Choose another name.")
-    if os.path.isdir(target):
-        raise _unwritable(path, "Is a directory")
-    if not os.path.isdir(os.path.dirname(target)):
-        folder = os.path.dirname(path) or os.path.dirname(target)
-        message = f"Cannot write {path}: there is no folder {folder}."
-        raise BadInput("unwritable_file", message, "Make the folder first, or check its name.")
-
-
 @contextmanager
-def writing(
-    path: str, *, keeping: Iterable[str] = (), mode: int | None = None, sync: bool = False
-) -> Iterator[BinaryIO]:
-    """A file that appears whole or not at all, and never in place of one in `keeping`.
+def writing(path: str, *, mode: int | None = None, sync: bool = False) -> Iterator[BinaryIO]:
+    """A file that appears whole or not at all, and with `sync` through a power cut too.
 
-    With `sync` that holds through a power cut too. Without `mode`, an earlier file's is kept.
+    Without `mode`, an earlier file's is kept. A path that a user gave passes `check_output` first.
     """
-    check_writable(path, keeping=keeping)
     try:
         # A device or a pipe cannot be replaced, only written to.
         if os.path.exists(path) and not os.path.isfile(path):
@@ -58,13 +32,12 @@ def writing(
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise _unwritable(path, error.strerror) from None
+        message = f"Cannot write {path}: {error.strerror}."
+        raise BadInput("unwritable_file", message, "Check the folder and its free space.") from None
 
 
-def write_file(
-    path: str, data: bytes, *, keeping: Iterable[str] = (), mode: int | None = None
-) -> None:
-    with writing(path, keeping=keeping, mode=mode) as file:
+def write_file(path: str, data: bytes, *, mode: int | None = None) -> None:
+    with writing(path, mode=mode) as file:
         file.write(data)
 
 

@@ -13,8 +13,8 @@ from msgspec import Struct
 from npucli.compiler.stored import plain, unpacked
 from npucli.errors import BadInput
 from npucli.host.formats import check_version
-from npucli.host.reading import read_bytes
-from npucli.host.writing import check_writable, writing
+from npucli.host.outputs import Kind, check_output
+from npucli.host.writing import writing
 from npucli.ops.tensors import Array
 from npucli.runtime.overflow import Overflow
 
@@ -33,19 +33,23 @@ class Saved(Struct, frozen=True):
 class Checkpoint:
     """A file written every `interval_s` of wall time and on a fault, and removed at the end."""
 
-    def __init__(self, path: str, interval_s: float = 1.0) -> None:
+    def __init__(self, path: str, interval_s: float = 1.0, *, force: bool = False) -> None:
         self.path = os.fspath(path)
         self.interval_s = interval_s
-        check_writable(self.path)
+        check_output(self.path, Kind.TOLD_BY_READER, force=force)
         self._fingerprint = b""
         self._saved_at = 0.0
 
     def begin(self, fingerprint: bytes) -> Saved | None:
         """What an earlier run of the same model on the same inputs left, if anything."""
         self._fingerprint, self._saved_at = fingerprint, time.monotonic()
-        if not os.path.exists(self.path) or not (size := os.path.getsize(self.path)):
+        if not os.path.exists(self.path) or not os.path.getsize(self.path):
             return None
-        data = read_bytes(self.path, size)
+        try:
+            with open(self.path, "rb") as file:
+                data = file.read()
+        except OSError as error:
+            raise self._refusal(f"cannot be read: {error.strerror}", "Name another file.") from None
         magic, version, checksum = _PREAMBLE.unpack_from(
             data[: _PREAMBLE.size].ljust(_PREAMBLE.size)
         )

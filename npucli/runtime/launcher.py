@@ -80,7 +80,8 @@ class KernelLauncher:
         key = self._key(kernel) if self.cache and kernel.unit != "none" else None
         cached = self.cache.get(key) if self.cache and key and not replay else None
         if cached is not None:
-            engine.store(kernel, cached)
+            # A bad core spoils these too, or a warm cache would pass a faulty device as sound.
+            engine.store(kernel, cached, self.launch)
             self.changes[index] = []
             self.cache_hits += 1
             self.cached_bytes += sum(tensor.nbytes for tensor in kernel.outputs)

@@ -10,6 +10,8 @@ from npucli.catalog.firmware import Image
 from npucli.catalog.shipped import shipped
 from npucli.cli.base import App, command, group
 from npucli.cli.options import device_option
+from npucli.cli.outputs import Output, claim_output
+from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
 from npucli.server.interface import Which
 from npucli.server.operations.firmware import LoadReport
@@ -122,7 +124,11 @@ def _draw_image(image: Image) -> None:
 @command(fw)
 @click.argument("manifest", type=click.Path())
 @click.option(
-    "-o", "--output", type=click.Path(), metavar="FILE", help="[default: MANIFEST, as .img]"
+    "-o",
+    "--output",
+    type=Output(Kind.FIRMWARE_IMAGE),
+    metavar="FILE",
+    help="[default: MANIFEST, as .img]",
 )
 def pack(app: App, manifest: str, output: str | None) -> None:
     """Pack an image from a TOML manifest.
@@ -134,10 +140,10 @@ def pack(app: App, manifest: str, output: str | None) -> None:
         npu fw pack mine.toml -o mine.img
     """
     data = images.pack(manifest)
-    output = output or f"{os.path.splitext(manifest)[0]}.img"
+    if output is None:
+        claim_output(output := f"{os.path.splitext(manifest)[0]}.img", Kind.FIRMWARE_IMAGE)
     image = images.verify(data)
-    payload = os.path.join(os.path.dirname(manifest), image.payload) if image.payload else manifest
-    write_file(output, data, keeping=[manifest, payload, *app.state_files])
+    write_file(output, data)
     for doubt in images.doubts(image):
         app.note(f"warning: {doubt}")
     app.note(f"Wrote {output}.")

@@ -9,7 +9,7 @@ from npucli.cli.base import App, command
 from npucli.cli.drills.common import drill_names
 from npucli.cli.drills.runbook import MAX_SEEDS
 from npucli.cli.options import Number
-from npucli.errors import BadInput
+from npucli.cli.outputs import Output
 from npucli.host.writing import write_file
 from npucli.text import counted, plain
 
@@ -17,16 +17,19 @@ if TYPE_CHECKING:
     from npucli.drills.runbook.suite import Validation
 
 
+def _as_toml(context: click.Context, parameter: click.Parameter, name: str) -> str:
+    return name if name.lower().endswith(".toml") else f"{name}.toml"
+
+
 @command()
-@click.argument("name", metavar="NAME|FILE")
+@click.argument("path", metavar="NAME|FILE", type=Output(), callback=_as_toml)
 @click.option(
     "--from-smi", "capture", type=click.Path(), metavar="FILE", help="Pasted `npu-smi info`."
 )
 @click.option(
     "--events", type=click.Path(), metavar="FILE", help="A CSV of time, device and event id."
 )
-@click.option("--force", is_flag=True, help="Replace the file if it exists.")
-def new(app: App, name: str, capture: str | None, events: str | None, force: bool) -> None:
+def new(app: App, path: str, capture: str | None, events: str | None) -> None:
     """Write NAME.toml: a drill to edit, or one that replays a real incident.
 
     The capture gives the server and its jobs. Each event becomes a fault, and its handling level
@@ -38,12 +41,8 @@ def new(app: App, name: str, capture: str | None, events: str | None, force: boo
     """
     from npucli.drills.scenario import drill_template
 
-    path = name if name.lower().endswith(".toml") else f"{name}.toml"
-    if os.path.lexists(path) and not force:
-        hint = "Choose another name, or add --force to replace it."
-        raise BadInput("name_taken", f"{path} already exists.", hint)
     text, notes = drill_template.write_drill(os.path.basename(path)[:-5], capture, events)
-    write_file(path, text.encode(), keeping=[*filter(None, (capture, events)), *app.state_files])
+    write_file(path, text.encode())
     for note in notes:
         app.note(note)
     told = f"Wrote {plain(path)}. Edit it, then run `npu drill validate {plain(path)}`."

@@ -7,7 +7,9 @@ import click
 from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App
 from npucli.cli.options import Number
-from npucli.host.writing import check_writable, write_file
+from npucli.cli.outputs import Output
+from npucli.host.outputs import Kind
+from npucli.host.writing import write_file
 from npucli.text import plain, ranges
 
 if TYPE_CHECKING:
@@ -20,19 +22,12 @@ _MOST_DEEDS = 40
 _MOST_OUTPUT_LINES = 12
 
 html_option = click.option(
-    "--html", type=click.Path(dir_okay=False), metavar="FILE", help="Write the debrief as a page."
+    "--html", type=Output(Kind.DEBRIEF_PAGE), metavar="FILE", help="Write the debrief as a page."
 )
 
 
 def drill_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     return [name for name in shipped_names("drills") if name.startswith(typed.lower())]
-
-
-def check_outputs(app: App, *paths: str | None, keeping: tuple[str, ...] = ()) -> None:
-    """Refuse a file before the drill is ended or played, and not after."""
-    named = [path for path in paths if path is not None]
-    for place, path in enumerate(named):
-        check_writable(path, keeping=[*app.state_files, *keeping, *named[:place]])
 
 
 def show_debrief(app: App, result: "Debrief", html: str | None) -> None:

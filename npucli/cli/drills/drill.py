@@ -8,7 +8,7 @@ import click
 from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App, command, group
 from npucli.cli.drills import authoring, runbook
-from npucli.cli.drills.common import SEED, check_outputs, drill_names, html_option, show_debrief
+from npucli.cli.drills.common import SEED, drill_names, html_option, show_debrief
 from npucli.cli.options import DURATION, device_option
 from npucli.server.interface import Which
 from npucli.text import plain
@@ -199,7 +199,6 @@ def check(app: App, html: str | None) -> None:
     Examples:
         npu drill check --html debrief.html
     """
-    check_outputs(app, html)
     result = _drills(app).check()
     show_debrief(app, result, html)
     app.exit(not result.passed)
@@ -213,7 +212,6 @@ def debrief(app: App, html: str | None) -> None:
     Examples:
         npu drill debrief --html debrief.html
     """
-    check_outputs(app, html)
     show_debrief(app, _drills(app).debrief(), html)
 
 

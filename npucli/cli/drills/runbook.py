@@ -12,9 +12,11 @@ import click
 
 from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App, command, words_after_dashes
-from npucli.cli.drills.common import SEED, check_outputs, html_option, show_debrief
+from npucli.cli.drills.common import SEED, html_option, show_debrief
 from npucli.cli.options import DURATION, Number, Parsed
+from npucli.cli.outputs import Output
 from npucli.errors import BadInput, StateError
+from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
 from npucli.text import plain
 from npucli.units import SECOND, format_duration, parse_duration
@@ -167,9 +169,7 @@ def _replay(name: str, seed: int, runbook: "Runbook | None") -> str:
 )
 @script_options
 @click.option("--solution", is_flag=True, help="Take the drill's own solution, and no script.")
-@click.option(
-    "--junit", type=click.Path(dir_okay=False), metavar="FILE", help="Write the results for CI."
-)
+@click.option("--junit", type=Output(Kind.JUNIT), metavar="FILE", help="Write the results for CI.")
 @html_option
 def run(
     app: App,
@@ -208,7 +208,6 @@ def run(
     is_single = len(names) * seeds == 1
     if html and not is_single:
         raise click.UsageError("--html is for one drill at one seed.")
-    check_outputs(app, html, junit, keeping=words)
     drills = [Drill.load(name) for name in names]
     runbook = runbook_of(app, script, every_us=trigger, **options)
     cases = []

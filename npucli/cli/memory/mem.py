@@ -7,6 +7,7 @@ import click
 
 from npucli.cli.base import App, command, group
 from npucli.cli.options import ADDRESS, SIZE, device_option
+from npucli.cli.outputs import Output
 from npucli.errors import BadInput
 from npucli.host.reading import read_bytes, read_stream
 from npucli.host.writing import writing
@@ -105,11 +106,21 @@ def write(app: App, handle: str, file: str, offset: int) -> None:
     Examples:
         h=$(npu alloc 1M) && echo hello | npu mem write $h --offset 16
     """
-    app.server.memory.buffer(handle)
-    if file == "-":
-        data = read_stream(sys.stdin.buffer, MAX_TRANSFER_BYTES, "The input")
-    else:
-        data = read_bytes(file, MAX_TRANSFER_BYTES)
+    buffer = app.server.memory.buffer(handle)
+    # Writing nothing checks the device and the offset before any input is read.
+    app.server.memory.write(handle, offset, b"")
+    room = buffer.size_bytes - offset
+    try:
+        if file == "-":
+            data = read_stream(sys.stdin.buffer, min(room, MAX_TRANSFER_BYTES), "The input")
+        else:
+            data = read_bytes(file, min(room, MAX_TRANSFER_BYTES))
+    except BadInput as error:
+        if error.code != "file_too_large" or room > MAX_TRANSFER_BYTES:
+            raise
+        message = f"The input is larger than the {room} bytes that {handle} has from {offset} on."
+        hint = "Correct the offset, or use a larger buffer."
+        raise BadInput("out_of_bounds", message, hint, layer="sip") from None
     written = app.server.memory.write(handle, offset, data)
     app.show(written, lambda w: click.echo(f"Wrote {w.size_bytes} bytes to {w.handle}."))
 
@@ -118,11 +129,12 @@ def write(app: App, handle: str, file: str, offset: int) -> None:
 @click.argument("handle")
 @offset_option
 @click.option("--size", type=SIZE, help="How much.  [default: to the end]")
-@click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write to this file.")
+@click.option("-o", "--output", type=Output(), metavar="FILE", help="Write to this file.")
 def read(app: App, handle: str, offset: int, size: int | None, output: str | None) -> None:
     """Copy a buffer's bytes to a file or to standard output.
 
     A terminal gets a hex dump, and --json gets base64. What was never written reads as zeros.
+    Raw bytes cannot be told from any other file, so replacing a file takes --force.
 
     Examples:
         h=$(npu alloc 1M) && npu mem read $h --size 64 -o head.bin
@@ -143,7 +155,7 @@ def read(app: App, handle: str, offset: int, size: int | None, output: str | Non
             yield start, app.server.memory.read(handle, start, length)
 
     if output:
-        with writing(output, keeping=app.state_files) as file:
+        with writing(output) as file:
             file.writelines(data for _, data in parts())
         app.show(summary, lambda _: click.echo(f"Read {size} bytes from {buffer.handle}."))
     elif app.json:

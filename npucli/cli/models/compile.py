@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from npucli.cli.base import App, command
-from npucli.cli.models.options import batch_option, files_of, model_options
+from npucli.cli.models.options import batch_option, model_options
 from npucli.cli.options import COUNT
+from npucli.cli.outputs import Output, claim_output
+from npucli.host.outputs import Kind
 from npucli.text import counted, plain
 from npucli.units import format_size
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "-o",
     "--output",
-    type=click.Path(),
+    type=Output(Kind.COMPILED_MODEL, Kind.ONNX_EXPORT),
     metavar="FILE",
     help="Where to write it.  [default: NAME.npum, or none with --explain or --emit]",
 )
@@ -69,13 +71,11 @@ def compile_(
     from npucli.compiler.explain import graph_lines, instruction_lines, summarise
     from npucli.compiler.stored import SUFFIX, save_model
     from npucli.compiler.targets import open_target
-    from npucli.host.writing import check_writable
 
     if output is None and not explain and not emit:
         name = os.path.basename(target.name.rstrip(os.sep))
         output = (os.path.splitext(name)[0] if os.path.isfile(target.name) else name) + SUFFIX
-    if output is not None:
-        check_writable(output, keeping=[*files_of(target), *app.state_files])
+        claim_output(output, Kind.COMPILED_MODEL)
     source = open_target(replace(target, batch=batch))
     model = source.compile(
         load_chip(chip) if chip else app.server.devices.definition().chip, options
@@ -87,7 +87,7 @@ def compile_(
 
         save_onnx(source.graph, output)
     elif output:
-        save_model(model, output)
+        save_model(model, output, force=True)  # It was checked before the work.
     app.show(summary, lambda summary: _render(summary, explain))
 
 

@@ -165,7 +165,7 @@ def _given(app: App, word: str) -> "Given":
 
 
 def files_of(target: "Target") -> list[str]:
-    """What a command reads, and so must not overwrite."""
+    """The user's own files among a model and its inputs."""
     given = [target.name, *target.operands, *(value for _, value in target.inputs)]
     return [path for path in given if isinstance(path, str) and os.path.exists(path)]
 

@@ -14,6 +14,8 @@ from npucli.cli.models.options import (
     sharing_options,
 )
 from npucli.cli.options import DURATION, SIZE, Number, device_option
+from npucli.cli.outputs import Output, is_forced
+from npucli.host.outputs import Kind
 from npucli.text import counted
 from npucli.units import SECOND, format_size
 
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
 @model_options
 @batch_option
 @device_option("first")
-@click.option("-o", "--output", type=click.Path(), metavar="FILE.npz", help="Save the outputs.")
+@click.option(
+    "-o", "--output", type=Output(Kind.ARRAYS), metavar="FILE.npz", help="Save the outputs."
+)
 @click.option(
     "--seed",
     type=Number(0, 1 << 32),
@@ -39,11 +43,16 @@ if TYPE_CHECKING:
 @click.option("--exact", is_flag=True, help="Interpret the instructions tile by tile.")
 @sharing_options
 @click.option("--cache", is_flag=True, help="Reuse kernel results from earlier runs.")
-@click.option("--cache-file", type=click.Path(), metavar="FILE", help="Use the cache in this file.")
+@click.option(
+    "--cache-file",
+    type=Output(Kind.TOLD_BY_READER),
+    metavar="FILE",
+    help="Use the cache in this file.",
+)
 @click.option("--cache-size", type=SIZE, help="Use the cache, up to this size.  [default: 1G]")
 @click.option(
     "--checkpoint",
-    type=click.Path(),
+    type=Output(Kind.TOLD_BY_READER),
     metavar="FILE",
     help="Save progress here, and resume from it.",
 )
@@ -76,14 +85,9 @@ def run(
 
     from npucli.compiler.targets import open_target
     from npucli.compiler.values import write_arrays
-    from npucli.host.writing import check_writable
     from npucli.runtime.context import Context
     from npucli.runtime.executor import Executor
 
-    kept = [*files_of(target), *app.state_files]
-    for path in filter(None, (output, how["checkpoint"], how["cache_file"])):
-        check_writable(path, keeping=kept)
-        kept.append(path)
     ids = run_devices(app, devices)
     if (how["parallel"] or how["collective"]) and len(ids) == 1:
         raise click.UsageError("--parallel and --collective need several devices, as in -i 0-3.")
@@ -135,7 +139,7 @@ def _settings(
         settings["cache"] = stack.enter_context(closing(ResultCache(cache_file, limit_bytes)))
     if checkpoint:
         interval_us = SECOND if checkpoint_every is None else checkpoint_every
-        settings["checkpoint"] = Checkpoint(checkpoint, interval_us / SECOND)
+        settings["checkpoint"] = Checkpoint(checkpoint, interval_us / SECOND, force=is_forced())
     if trace or trace_operator:
         settings["trace"] = trace_operator or True
     return settings

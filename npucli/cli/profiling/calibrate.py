@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from npucli.cli.base import App, command
+from npucli.cli.outputs import Output
+from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
 from npucli.text import counted
 
@@ -18,14 +20,16 @@ if TYPE_CHECKING:
 @command()
 @click.argument("tables", metavar="[CSV]...", nargs=-1, type=click.Path())
 @click.option("--chip", metavar="NAME", help="The chip that was measured: a name or a chip file.")
-@click.option("-o", "--output", type=click.Path(), metavar="FILE.toml", help="Write the chip file.")
+@click.option(
+    "-o", "--output", type=Output(Kind.CHIP_FILE), metavar="FILE.toml", help="Write the chip file."
+)
 @click.option(
     "--reference",
     type=click.Path(),
     metavar="FOLDER",
     help="Refit and score all chips on the published measurements there. It takes minutes.",
 )
-@click.option("--plot", type=click.Path(), metavar="FILE.svg", help="With --reference: draw them.")
+@click.option("--plot", type=Output(), metavar="FILE.svg", help="With --reference: draw them.")
 def calibrate(
     app: App,
     tables: tuple[str, ...],
@@ -45,14 +49,11 @@ def calibrate(
         npu profile resnet50 --chip my-910B3.toml
         npu calibrate --reference timings/ --plot accuracy.svg
     """
-    from npucli.host.writing import check_writable
 
     if reference is not None and (tables or chip or output):
         raise click.UsageError("--reference takes no CSV, --chip or --output.")
     if reference is None and plot:
         raise click.UsageError("--plot needs --reference.")
-    for path in filter(None, (output, plot)):
-        check_writable(path, keeping=[*tables, chip or ""])
     if reference is not None:
         _score(app, reference, plot)
     elif not tables or chip is None:

@@ -1,14 +1,15 @@
 """The files that a report can be written to, for `npu profile` and `npu profile show`."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from npucli.cli.base import App
-from npucli.errors import BadInput
+from npucli.cli.outputs import Output, is_forced
+from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
 
 if TYPE_CHECKING:
@@ -18,10 +19,31 @@ if TYPE_CHECKING:
 F = Callable[..., Any]
 
 _OPTIONS = (
-    (("-o", "--output"), "FILE.json", "Save the report; or as .csv or .html, if FILE ends so."),
-    (("--trace",), "FILE.json", "Write a Chrome trace, for Perfetto, with a track for each pipe."),
-    (("--html",), "FILE.html", "Write one page with the timeline, a roofline and a table."),
-    (("--msprof",), "FOLDER", "Write a capture in the real profiler's format."),
+    click.option(
+        "-o",
+        "--output",
+        type=Output(Kind.PROFILE, Kind.PROFILE_TABLE, Kind.PROFILE_PAGE),
+        metavar="FILE.json",
+        help="Save the report; or as .csv or .html, if FILE ends so.",
+    ),
+    click.option(
+        "--trace",
+        type=Output(Kind.TRACE),
+        metavar="FILE.json",
+        help="Write a Chrome trace, for Perfetto, with a track for each pipe.",
+    ),
+    click.option(
+        "--html",
+        type=Output(Kind.PROFILE_PAGE),
+        metavar="FILE.html",
+        help="Write one page with the timeline, a roofline and a table.",
+    ),
+    click.option(
+        "--msprof",
+        type=click.Path(),
+        metavar="FOLDER",
+        help="Write a capture in the real profiler's format.",
+    ),
 )
 
 
@@ -39,26 +61,18 @@ class Outputs(NamedTuple):
     def has_timeline(self) -> bool:
         return bool(self.trace or self.html or self._suffix == ".html")
 
-    def check(self, profiles: int, keeping: Iterable[str]) -> None:
-        """Refuse before the work what `write` would refuse after it."""
-        from npucli.host.writing import check_writable
+    def check(self, profiles: int) -> None:
+        """Refuse before the work the capture that `write` would refuse after it."""
+        if self.msprof is None:
+            return
+        from npucli.profiler.exports.msprof import check_folder
 
         paths = [os.path.realpath(path) for path in self if path is not None]
-        if "" in self or len(set(paths)) < len(paths):
+        if not self.msprof or paths.count(os.path.realpath(self.msprof)) > 1:
             raise click.UsageError("Each output needs a name of its own.")
-        if self.output and (os.path.isdir(self.output) or self.output.endswith(os.sep)):
-            hint = "Name a .json file, or use --msprof for a folder like the real profiler's."
-            raise BadInput(
-                "bad_output", f"{self.output} is a folder, and --output takes a file.", hint
-            )
-        for path in filter(None, (self.output, self.trace, self.html)):
-            check_writable(path, keeping=list(keeping))
-        if self.msprof:
-            from npucli.profiler.exports.msprof import check_folder
-
-            if profiles > 1:
-                raise click.UsageError("--msprof captures one run: give one chip and one batch.")
-            check_folder(self.msprof)
+        if profiles > 1:
+            raise click.UsageError("--msprof captures one run: give one chip and one batch.")
+        check_folder(self.msprof, force=is_forced())
 
     def write(self, report: "Profile | Comparison", details: "Sequence[Instructions]" = ()) -> None:
         import msgspec
@@ -69,7 +83,7 @@ class Outputs(NamedTuple):
         if self.msprof:
             from npucli.profiler.exports.msprof import write_capture
 
-            write_capture(profiles[0], self.msprof)
+            write_capture(profiles[0], self.msprof, force=is_forced())
         if self.output and self._suffix == ".csv":
             from npucli.profiler.exports.spreadsheet import operator_table
 
@@ -96,6 +110,6 @@ def output_options(function: F) -> F:
         outputs = Outputs(*(given.pop(name) for name in Outputs._fields))
         return function(app, outputs=outputs, **given)
 
-    for names, metavar, text in reversed(_OPTIONS):
-        gathering = click.option(*names, type=click.Path(), metavar=metavar, help=text)(gathering)
+    for option in reversed(_OPTIONS):
+        gathering = option(gathering)
     return gathering

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from npucli.cli.base import App, command, command_with
-from npucli.cli.models.options import files_of, model_options, sharing_options
+from npucli.cli.models.options import model_options, sharing_options
 from npucli.cli.options import Number
 from npucli.cli.profiling import tables
 from npucli.cli.profiling.cases import Cases, case_options, tell_notes
@@ -55,7 +55,7 @@ def show(app: App, name: str, metrics: list[str], top: int | None, outputs: Outp
     from npucli.profiler.saved import profiles_in
 
     report = History().load(name)
-    outputs.check(len(profiles_in(report)), keeping=[name, *app.state_files])
+    outputs.check(len(profiles_in(report)))
     outputs.write(report)
     _show(app, report, metrics, top)
 
@@ -122,7 +122,7 @@ def profile(
         if no_history or cases.size > 1:
             raise click.UsageError("--label needs one chip and one batch, and no --no-history.")
         check_label(label)
-    outputs.check(cases.size, keeping=[*files_of(target), *cases.chips, *app.state_files])
+    outputs.check(cases.size)
     details: list[Instructions] = []
     detailed, sizes = events and outputs.has_timeline, cases.batches
     targets = [at_batch(target, size) for size in sizes if size and sizes[1:]]

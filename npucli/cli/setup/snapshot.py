@@ -1,13 +1,11 @@
 """`npu snapshot`."""
 
-import os
-
 import click
 
 from npucli.cli.base import App, command, group
 from npucli.cli.devices.info import draw_server
 from npucli.cli.options import yes_option
-from npucli.errors import BadInput
+from npucli.cli.outputs import Output
 from npucli.host.folders import PRIVATE_FILE
 from npucli.host.reading import read_bytes
 from npucli.host.writing import write_file
@@ -17,9 +15,7 @@ from npucli.units import GIB, format_size
 
 MAX_FILE_BYTES = 8 * GIB
 
-file_option = click.option(
-    "--file", type=click.Path(), metavar="FILE", help="A file, in place of a NAME."
-)
+_FILE_HELP = "A file, in place of a NAME."
 
 
 @group()
@@ -39,7 +35,7 @@ def _require_one(name: str | None, file: str | None) -> None:
 
 @command(snapshot)
 @click.argument("name", required=False)
-@file_option
+@click.option("--file", type=Output(), metavar="FILE", help=_FILE_HELP)
 @click.option("--force", is_flag=True, help="Replace one that exists.")
 def save(app: App, name: str | None, file: str | None, force: bool) -> None:
     """Save the server as it is now.
@@ -53,16 +49,14 @@ def save(app: App, name: str | None, file: str | None, force: bool) -> None:
         saved = app.server.state.save_snapshot(name or "", replace=force)
         app.show(saved, lambda saved: click.echo(f"Saved {saved.name}."))
         return
-    if os.path.exists(file) and not force:
-        raise BadInput("name_taken", f"{file} exists.", "Choose another name, or add --force.")
     data = app.server.state.export_snapshot()
-    write_file(file, data, keeping=app.state_files, mode=PRIVATE_FILE)
+    write_file(file, data, mode=PRIVATE_FILE)
     app.show({"file": file, "size_bytes": len(data)}, lambda _: click.echo(f"Saved {plain(file)}."))
 
 
 @command(snapshot)
 @click.argument("name", required=False)
-@file_option
+@click.option("--file", type=click.Path(), metavar="FILE", help=_FILE_HELP)
 @yes_option
 def restore(app: App, name: str | None, file: str | None, yes: bool) -> None:
     """Replace the server with a snapshot. Its jobs come back as virtual ones.

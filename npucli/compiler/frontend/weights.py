@@ -15,6 +15,7 @@ from onnx import numpy_helper
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor, invalid
 from npucli.errors import BadInput
+from npucli.host.outputs import note_input
 from npucli.ops.tensors import Array, DType, Shape, onnx_dtype
 from npucli.units import GIB, KIB
 
@@ -36,6 +37,7 @@ _MISTAKES = (
 
 
 def _contents(path: str) -> bytes:
+    note_input(path)
     try:
         if (size := os.path.getsize(path)) > MAX_MODEL_BYTES:
             message = f"{path} is larger than 2 GiB, the limit of an ONNX file."
@@ -121,20 +123,24 @@ def _external(
 ) -> Callable[[], Array]:
     fields = {entry.key: entry.value for entry in proto.external_data}
     path = _weight_file(proto.name, fields.get("location", ""), model_path)
-    # Types of fewer than 8 bits are packed, so their length is the file's to say.
-    packed = dtype.kind == "V" and dtype.itemsize == 1 and "8" not in dtype.name[:6]
-    needed = math.prod(shape) * dtype.itemsize
+    needed = -(-math.prod(shape) * _stored_bits(dtype) // 8)
     try:
         offset, length = int(fields.get("offset", 0)), int(fields.get("length", needed))
     except ValueError:
         offset = length = -1
-    if offset < 0 or length < 0 or (length < needed and not packed):
+    if offset < 0 or length < needed:
         raise invalid("bad_model", f"Tensor {proto.name!r} has a bad offset or length in {path}.")
     if offset + length > os.path.getsize(path):
         message = f"{path} is truncated: it ends before tensor {proto.name!r} does."
         raise invalid("bad_weight_file", message, "Copy the weight file again.")
     header = onnx.TensorProto(name=proto.name, data_type=proto.data_type, dims=shape)
-    return partial(_read_external, header, path, offset, length if packed else needed)
+    return partial(_read_external, header, path, offset, needed)
+
+
+def _stored_bits(dtype: DType) -> int:
+    """Types of fewer than 8 bits, such as int4 and float4_e2m1fn, are packed in a file."""
+    narrow = re.match(r"(?:u?int|float)([246])(?![0-9])", dtype.name)
+    return int(narrow[1]) if narrow else 8 * dtype.itemsize
 
 
 def _read_external(header: onnx.TensorProto, path: str, offset: int, length: int) -> Array:
@@ -165,4 +171,5 @@ def _weight_file(name: str, location: str, model_path: str | None) -> str:
     if not os.path.isfile(path):
         message = f"The weight file {location!r} of tensor {name!r} is not in {folder}."
         raise invalid("bad_weight_file", message, "Keep the weight files beside the model.")
+    note_input(path)
     return path

@@ -12,7 +12,7 @@ import msgspec
 
 from npucli import __version__
 from npucli.errors import BadInput
-from npucli.host.reading import MAX_TEXT_BYTES, read_bytes
+from npucli.host.outputs import Kind, tracking_files
 from npucli.host.writing import writing
 from npucli.profiler.exports import cann
 from npucli.profiler.exports.cann import Row, Task, micros, timestamp
@@ -40,7 +40,7 @@ class _Marker(msgspec.Struct):
     simulated: bool = False
 
 
-def check_folder(folder: str) -> None:
+def check_folder(folder: str, *, force: bool) -> None:
     """Refuse to write among anything but an earlier export: a real capture cannot be remade."""
     if not os.path.lexists(folder):
         return
@@ -50,44 +50,47 @@ def check_folder(folder: str) -> None:
         *Path(folder).glob("profiler_info*.json"),
         *Path(folder).glob("rank*_ascend_pt/profiler_info*.json"),
     ]
-    if _holds_files(folder) and not (markers and all(map(_is_ours, markers))):
+    if not force and _holds_files(folder) and not (markers and all(map(_is_ours, markers))):
         message = f"{folder} holds files, and is not an earlier export."
-        raise BadInput("bad_output", message, "Name a new folder, such as model_ascend_pt.")
+        raise BadInput("bad_output", message, "Name a new folder, or add --force.")
 
 
 def _holds_files(folder: str) -> bool:
     """An export that was killed may have left folders, and a marker that is partly written."""
     names = (name for _, _, files in os.walk(folder) for name in files)
-    return any(not name.endswith(".partial") for name in names)
+    return any(not name.endswith("partial") for name in names)
 
 
 def _is_ours(marker: Path) -> bool:
     try:
-        return msgspec.json.decode(read_bytes(str(marker), MAX_TEXT_BYTES), type=_Marker).simulated
-    except ValueError:
+        return msgspec.json.decode(marker.read_bytes(), type=_Marker).simulated
+    except (OSError, ValueError):
         return False
 
 
-def write_capture(profile: Profile, folder: str) -> None:
+def write_capture(profile: Profile, folder: str, *, force: bool = False) -> None:
     """One device's capture is the folder itself. Several get a folder each, inside it."""
-    check_folder(folder)
+    check_folder(folder, force=force)
     files = {
         (f"rank{rank}_ascend_pt/{name}" if profile.ranks[1:] else name): data
         for rank in range(len(profile.ranks))
         for name, data in _files(profile, rank)
     }
+    names = (found.relative_to(folder).as_posix() for found in Path(folder).rglob("*"))
+    earlier = [name for name in names if _OUR_FILES.fullmatch(name)]
+    with tracking_files() as in_use:
+        for name in earlier:
+            in_use.add_output(os.path.join(folder, name), Kind.TOLD_BY_READER, force=force)
     try:
         for name, data in files.items():
             path = os.path.join(folder, name)
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with writing(path) as file:
                 file.write(data)
-        for found in list(Path(folder).rglob("*")):
-            name = found.relative_to(folder).as_posix()
-            if name not in files and _OUR_FILES.fullmatch(name):
-                found.unlink()
-                with suppress(OSError):
-                    os.removedirs(found.parent)
+        for stale in (Path(folder, name) for name in earlier if name not in files):
+            stale.unlink()
+            with suppress(OSError):
+                os.removedirs(stale.parent)
     except OSError as error:
         message = f"Cannot write {folder}: {error.strerror}."
         raise BadInput("unwritable_file", message, "Check the folder and its free space.") from None

@@ -218,6 +218,9 @@ def test_a_bad_core_corrupts_results_until_it_is_masked(npu, files):
     # What the bad core computed did not reach the cache.
     npu.ok(f"{MODEL} -i 1 -o out.npz --cache-file cache.db")
     assert_close(saved(), files)
+    # Nor does a warm cache hide it.
+    npu.ok(f"{MODEL} -o out.npz --cache-file cache.db")
+    assert not np.allclose(saved()["y"], files["y"], atol=1e-3)
     npu.ok("set core-mask 0-9 -i 0")
     npu.ok(f"{MODEL} -o out.npz")
     assert_close(saved(), files)
