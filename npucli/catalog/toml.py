@@ -67,17 +67,22 @@ class Document:
             raise self.error(path, problem[0].lower() + problem[1:], hint) from None
 
     def error(self, path: KeyPath, problem: str, hint: str = "Correct that key.") -> BadInput:
+        return BadInput("bad_config", f"{self._place(path)}: {problem.rstrip('.')}.", hint)
+
+    def _place(self, path: KeyPath) -> str:
         key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
         line = self._line_of(path)
-        where = ", ".join(filter(None, [self.origin, f"line {line}" if line else "", key]))
-        return BadInput("bad_config", f"{where}: {problem.rstrip('.')}.", hint)
+        return ", ".join(filter(None, [self.origin, f"line {line}" if line else "", key]))
 
     def check_format(self, newest: int) -> None:
         """Refuse a later release's file by its `format` key, before its other keys are judged."""
         for key, version in self.table.items():
             if key.lower() == "format" and isinstance(version, int):
-                hint = "Upgrade npu, or correct that key."
-                check_version(self.origin, version, newest, code="bad_config", hint=hint)
+                origin, hint = (
+                    f"{self._place((key,))}: the file",
+                    "Upgrade npu, or correct the key.",
+                )
+                check_version(origin, version, newest, code="bad_config", hint=hint)
 
     def beside(self, name: str) -> str:
         """Resolve a path that the document names, relative to the document."""
