@@ -2,6 +2,7 @@
 
 import http.client
 import select
+import socket
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -84,7 +85,10 @@ class Connection:
             is_secure = self.url.startswith("https:")
             kind = http.client.HTTPSConnection if is_secure else http.client.HTTPConnection
             connection = kind(self._host, self._port, timeout=_CONNECT_S)
-            connection.connect()
+            if self.url.startswith(wire.UNIX_SCHEME):
+                connection.sock = _unix_socket(self.url.removeprefix(wire.UNIX_SCHEME))
+            else:
+                connection.connect()
             connection.sock.settimeout(_SILENCE_S)
             self._http = connection
         return self._http
@@ -141,6 +145,12 @@ class Connection:
         return StateError("daemon_unreachable", message, hint)
 
 
+def _unix_socket(path: str) -> socket.socket:
+    with socket.socket(socket.AF_UNIX) as attempt:
+        attempt.connect(path)
+        return attempt.dup()
+
+
 def _is_readable(connection: http.client.HTTPConnection, timeout_s: float) -> bool:
     poller = select.poll()
     poller.register(connection.sock, select.POLLIN)
@@ -149,6 +159,8 @@ def _is_readable(connection: http.client.HTTPConnection, timeout_s: float) -> bo
 
 def _parse(url: str) -> tuple[str, str, int, str]:
     """The URL in full, and its host, port and path. A bare host means HTTP on the default port."""
+    if url.startswith(f"{wire.UNIX_SCHEME}/"):
+        return url, "localhost", wire.DEFAULT_PORT, ""
     text = url.strip()
     is_bare = "://" not in text
     try:

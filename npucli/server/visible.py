@@ -1,6 +1,7 @@
 """Which devices a program sees in a container, and under ASCEND_RT_VISIBLE_DEVICES."""
 
 import os
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from npucli.catalog.runtime_codes import NO_DEVICE
@@ -13,10 +14,12 @@ if TYPE_CHECKING:
 VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
 # The card ids that `npu exec --devices` has mounted.
 CARDS_VARIABLE = "NPU_CONTAINER_CARDS"
+# The same for a thread that answers a program in another process's container.
+cards_served: ContextVar[str] = ContextVar("cards_served")
 
 
 def container_cards() -> list[str] | None:
-    text = os.environ.get(CARDS_VARIABLE)
+    text = cards_served.get(os.environ.get(CARDS_VARIABLE))
     return [card.strip() for card in text.split(",")] if text else None
 
 

@@ -12,6 +12,8 @@ from npucli.units import MIB
 
 PREFIX = "/v1"
 DEFAULT_PORT = 8082
+# Before the path of the socket on which a shell on a node reaches its server.
+UNIX_SCHEME = "unix:"
 MAX_BODY_BYTES = 64 * MIB
 # A buffer's bytes cross in parts of this size.
 MAX_PART_BYTES = 8 * MIB

@@ -48,6 +48,13 @@ class Killed(Struct, frozen=True):
     devices: list[int]
 
 
+class LiveProcess(Struct, frozen=True):
+    pid: int
+    name: str
+    # Those that it has open.
+    devices: list[int]
+
+
 class LogLine(Struct, frozen=True):
     time: str
     level: str
@@ -85,6 +92,16 @@ class JobOperations(Operations):
             selected = set(machine.select(devices))
             found = [job for job in machine.workload.jobs if selected & {*job.spec.devices}]
             return JobList([describe(machine, job) for job in found])
+
+    @operation(Role.READER)
+    def processes(self) -> list[LiveProcess]:
+        """What `ps` would list of the processes on the devices: not those that only left memory."""
+        rows: dict[int, LiveProcess] = {}
+        with self.local.look() as machine:
+            for process in (p for p in machine.sip.state.processes if p.kind != "dead"):
+                row = rows.setdefault(process.pid, LiveProcess(process.pid, process.name, []))
+                row.devices.extend(process.holds.keys() - row.devices)
+        return list(rows.values())
 
     @operation(Role.READER)
     def logs(self, job: str, *, last: int | None = None) -> JobLog:
