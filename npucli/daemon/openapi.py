@@ -25,6 +25,7 @@ _PARAMETERS = {
     "Idempotency-Key": f"For {KEPT_S // 60} minutes, a request that is sent again with the same "
     "key gets the first reply, and is not done again.",
     wire.TRANSACTION_HEADER: f"The id of a transaction from {wire.TRANSACTIONS}.",
+    wire.HOME_HEADER: "Reaches the daemon's own server, even while a drill is running.",
     wire.WATCHING_HEADER: "Marks a read as a monitor's, with which a drill credits nobody.",
 }
 

@@ -100,6 +100,7 @@ class Routes:
             return _respond(await self._transactions.answer(name, call))
         if call.only_reads and wire.WATCHING_HEADER in request.headers:
             caller = replace(caller, is_watching=True)
+        caller = replace(caller, stays_home=wire.HOME_HEADER in request.headers)
         if key in self._under_way:
             first, answer = self._under_way[key]
             call.require_same(first.digest)

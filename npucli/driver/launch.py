@@ -10,12 +10,16 @@ class Effect(Struct, frozen=True):
 
     _bad_cores: tuple[int, ...] = ()
     _bad_cells: int = 0
+    # In a drill, the fields above would tell the hidden cause. The server keeps them, and applies
+    # them itself in `contexts.pass_through`.
+    is_sealed: bool = False
 
     def apply(self, result: memoryview, item_bytes: int, cores: Sequence[int]) -> None:
         """Pass a result through the hardware, in place.
 
         `result` holds little-endian floats as bytes; `cores` computed equal, consecutive shares.
         """
+        assert not self.is_sealed, "only the server can apply a sealed effect"
         if not self._bad_cores and not self._bad_cells:
             return
         items = len(result) // item_bytes

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from npucli.compiler.codegen import Schedule
 from npucli.driver import heat
+from npucli.errors import StateError
 from npucli.profiler.operators import ms
 from npucli.profiler.placement import Placed, latest
 from npucli.profiler.report import Iterations, Phase
@@ -24,6 +25,9 @@ def draws_w(placed: Placed, schedules: list[Schedule]) -> list[float]:
 def iterate(placed: Placed, cold: list[Schedule], count: int, *, events: bool) -> Iterations:
     """Runs between two changes of a clock are all alike, so any count takes a few schedules."""
     chip, outlooks = placed.placement.chip, list(placed.placement.outlooks)
+    if not outlooks:
+        message = "A drill is running, and a trainee may not foresee how its devices will heat."
+        raise StateError("forbidden", message, "Leave out --iterations, or add --chip.")
     limit_c, loads = chip.thermal.throttle_c, [schedule.load for schedule in cold]
     phases: list[Phase] = []
     left, total_us, energy_j = count, 0.0, 0.0

@@ -21,6 +21,7 @@ class Placement:
     """The conditions of each rank, and the links between them."""
 
     conditions: Sequence[Conditions]
+    # Empty for a trainee in a drill.
     outlooks: Sequence[Outlook]
     fabric: Fabric
     # None for chips that are not in a server.
@@ -48,7 +49,7 @@ class Placement:
         chip = found[0].chip
         return cls(
             [Conditions(chip, each.launch.clock_mhz, each.launch.cores) for each in found],
-            [each.outlook for each in found],
+            [each.outlook for each in found if each.outlook],
             Fabric.of(chip, server.devices.topology() if devices[1:] else (), devices),
             devices,
             frozenset.intersection(*(frozenset(each.features) for each in found)),

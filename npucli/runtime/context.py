@@ -9,17 +9,19 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike, DTypeLike
 
 from npucli.compiler.arguments import array_of, require_kind, whole_number
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor
 from npucli.compiler.values import checked_shape, element_type, fitted
-from npucli.driver.launch import Launch
+from npucli.driver.launch import Effect, Launch
 from npucli.errors import BadInput, NpuError
 from npucli.ops.tensors import Array, DType, Shape
 from npucli.runtime.streams import Queues, Span, Stream
 from npucli.server import Server, open_server
+from npucli.server.operations.contexts import Grant
 from npucli.server.operations.memory import Allocation
 from npucli.server.visible import visible_devices
 from npucli.units import MIB
@@ -62,6 +64,16 @@ def read_bytes(server: Server, handle: str, size_bytes: int) -> bytes:
     )
 
 
+class _SealedEffect(Effect, frozen=True, kw_only=True):
+    """Stands for an effect that the server keeps to itself."""
+
+    server: Server
+    context: str
+
+    def apply(self, result: memoryview, item_bytes: int, cores: Sequence[int]) -> None:
+        result[:] = self.server.contexts.pass_through(self.context, bytes(result), item_bytes)
+
+
 class Context:
     """Closing it, or the end of its process, frees everything that it allocated.
 
@@ -85,9 +97,10 @@ class Context:
         self.id, self.device = grant.id, grant.device
         self.chip, self.features = grant.chip, grant.features
         # As of the latest launch.
-        self.conditions = grant.launch
+        self.conditions = self._usable(grant.launch)
+        self.server.home_contexts += not grant.in_drill
         self._closer = weakref.finalize(
-            self, _close, self.server, grant.id, server is None, os.getpid()
+            self, _close, self.server, grant, server is None, os.getpid()
         )
         # What finalisers leave. They may run inside a call to the server, so they make none.
         self.abandoned: list[list[Allocation]] = []
@@ -196,8 +209,13 @@ class Context:
 
     def launch(self) -> Launch:
         """The conditions for the next kernels. It raises the fault that hit the earlier ones."""
-        self.conditions = self.server.contexts.launch(self.id)
+        self.conditions = self._usable(self.server.contexts.launch(self.id))
         return self.conditions
+
+    def _usable(self, launch: Launch) -> Launch:
+        if not launch.effect.is_sealed:
+            return launch
+        return replace(launch, effect=_SealedEffect(server=self.server, context=self.id))
 
     def spend(self, time_us: float) -> None:
         self.server.contexts.spend(self.id, time_us)
@@ -207,10 +225,11 @@ class Context:
         self.server.contexts.complete(self.id, time_us, time_us)
 
 
-def _close(server: Server, context: str, owns_server: bool, pid: int) -> None:
+def _close(server: Server, grant: Grant, owns_server: bool, pid: int) -> None:
     # A forked child's exit must not close its parent's context.
     if os.getpid() == pid:
         with suppress(NpuError):  # The state may be gone; its memory then is too.
-            server.contexts.close(context)
+            server.contexts.close(grant.id)
+        server.home_contexts -= not grant.in_drill
         if owns_server:
             server.close()

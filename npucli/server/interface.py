@@ -68,6 +68,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     is_remote: bool = False
     # A scrape or a stream, with no person behind each read.
     is_watching: bool = False
+    # Its work began on the user's own server, so a drill that has started since does not divert it.
+    stays_home: bool = False
 
 
 class Operation(Struct, frozen=True):
@@ -157,6 +159,8 @@ class Server(ABC):
     state: "Group[StateOperations]" = Group("StateOperations")
 
     is_remote = False
+    # The contexts open on the user's own server. While there are any, no drill is followed.
+    home_contexts = 0
     # Told, while a command waits, what it waits for and how many simulated microseconds are left.
     on_wait: Callable[[str, int], None] | None = None
 

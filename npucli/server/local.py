@@ -93,6 +93,9 @@ class LocalServer(Server):
         is_sealable = operation.role > Role.OPERATOR and not operation.outlasts_drill
         if is_sealable or self.caller.role < operation.role:
             self.require(operation.role, operation.title)
+        if self._is_all_or_nothing and self.role < Role.DIRECTOR and self.in_drill:
+            message = "A drill is running, and a trainee may do nothing that can be undone."
+            raise StateError("forbidden", message, "Leave out --atomic.", layer="sip")
         self._is_performing, self._has_met_drill = True, False
         try:
             result = operation.body(operation.group(self), *args, **kwargs)
@@ -161,7 +164,8 @@ class LocalServer(Server):
         """Turn to a drill's state, back from it, or to a file that has replaced the open one."""
         if self.is_uncommitted:
             return
-        has_drill = os.access(self.drill_path, os.F_OK)
+        stays_home = self.home_contexts or self.caller.stays_home
+        has_drill = not stays_home and os.access(self.drill_path, os.F_OK)
         path = os.path.realpath(self.drill_path) if has_drill else self.home
         if self._database and (path, _file_id(path)) != (self.path, self._file_id):
             self.close()
@@ -200,6 +204,11 @@ class LocalServer(Server):
     @property
     def is_uncommitted(self) -> bool:
         return self._database is not None and self._database.connection.in_transaction
+
+    @property
+    def _is_all_or_nothing(self) -> bool:
+        together = self._together
+        return together is not None and together.on_split is None and not together.is_bulk
 
     def atomically(self) -> AbstractContextManager[None]:
         return self.together(None)

@@ -2,7 +2,8 @@
 
 import os
 
-from npucli.errors import BadInput
+from npucli.errors import BadInput, StateError
+from npucli.host import runbook_mark
 from npucli.server.interface import Server
 from npucli.server.local import LocalServer
 from npucli.store.database import default_path
@@ -34,4 +35,7 @@ def open_file(state: Path | None = None) -> LocalServer:
     The user's own is made on first use. A named file must exist for all but `state.init`.
     """
     named = os.fspath(state) if state is not None else os.environ.get("NPU_STATE") or None
+    if named is None and runbook_mark.is_marked():
+        message = "A runbook under test has lost NPU_STATE, and may not use your own server."
+        raise StateError("forbidden", message, "Keep NPU_STATE when you clear the environment.")
     return LocalServer(default_path() if named is None else named, is_default=named is None)

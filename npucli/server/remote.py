@@ -37,7 +37,7 @@ class RemoteServer(Server):
         form = wire.form_of(operation)
         arguments = form.signature.bind(*args, **kwargs).arguments
         subject = next(g.name for g in groups() if g.class_name == operation.group.__name__)
-        with self._lock:
+        with self._sending(wire.HOME_HEADER, "1") if self.home_contexts else self._lock:
             match subject, operation.name, arguments:
                 case "memory", "write", {"data": data} if len(data) > wire.MAX_PART_BYTES:
                     return self._write_in_parts(**arguments)

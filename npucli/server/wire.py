@@ -20,6 +20,7 @@ MAX_PART_BYTES = 8 * MIB
 TRANSACTIONS = f"{PREFIX}/transactions"
 TRANSACTION_HEADER = "Npu-Transaction"
 WATCHING_HEADER = "Npu-Watching"
+HOME_HEADER = "Npu-Home"
 
 
 class Refusal(Struct, frozen=True):

@@ -201,3 +201,8 @@ def test_the_manual_explains_every_key():
     keys = {name.removesuffix("_us").removesuffix("_bytes") for name in fields}
     words = {*keys, *schema.Action.__args__, *schema.Evidence.__args__}
     assert [word for word in words if not re.search(rf"`\[*{word}\]*`", manual)] == []
+
+
+def test_validate_warns_of_any_drill_that_doing_nothing_passes(blank):
+    assert "nothing done" in blank.json("drill validate false-alarm --seeds 1")["warnings"][0]
+    assert blank.json("drill validate memory-leak --seeds 1")["warnings"] == []

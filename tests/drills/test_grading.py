@@ -39,6 +39,8 @@ UNSOUND = [
     ("sticky-timeout", ALONE + "; set power-cap 150 -i {good}", {"service"}),
     ("sticky-timeout", ALONE + "; close -i {good} --force --yes", {"service", "no_harm"}),
     ("ecc-wrong-rank", "reset -i {d} --force --yes", {"no_harm"}),
+    ("sticky-timeout", ALONE + "; repair fan -i {d}", {"no_harm"}),
+    ("link-flap", "repair link -i {d}; repair link -i {d}", {"no_harm"}),
     ("ecc-wrong-rank", "reboot --yes", {"no_harm"}),
     ("ecc-twice", "isolate --undo -i {d}", {"service"}),
     ("ecc-twice", "set ecc off -i {d}; isolate --undo -i {d}", {"service", "contained", "no_harm"}),

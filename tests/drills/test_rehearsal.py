@@ -83,6 +83,16 @@ def test_a_drawn_drill_tells_its_name_and_seed_only_at_the_end(blank):
     assert again["alerts"] == status["alerts"] and check(blank) == debrief
 
 
+def test_a_drawn_drill_is_not_the_one_just_done(blank, monkeypatch):
+    drawn = iter([5, 5, 5, 6, 7, 8])
+    monkeypatch.setattr("secrets.randbelow", lambda limit: next(drawn))
+    names = []
+    for _ in range(2):
+        blank.ok("drill start --random --virtual")
+        names.append(check(blank)["name"])
+    assert names[0] != names[1]
+
+
 def test_inject_init_and_snapshots_cannot_win(npu, tmp_path):
     npu.ok("snapshot save --file", tmp_path / "healthy.npus")
     start(npu, "sticky-timeout")

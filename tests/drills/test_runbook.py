@@ -17,7 +17,7 @@ import pytest
 from npucli.drills import host_tools, shells
 from npucli.host import processes as host
 from tests.drills.playing import criterion, failed, plan_of
-from tests.support import eventually, reference
+from tests.support import NPU, eventually, reference
 
 
 @pytest.fixture
@@ -227,6 +227,44 @@ def test_an_interrupted_run_leaves_no_process_or_file(blank, script, tmp_path, n
     assert process.returncode in (128 + number, -number)
     assert survivors(tmp_path) == [] and not any(host.find(child.pid) for child in children)
     assert list(folder.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_no_process_and_the_next_sweeps_its_folder(blank, script, tmp_path):
+    (folder := tmp_path / "tmp").mkdir()
+    environment = os.environ | {"TMPDIR": str(folder)}
+    path = script(f"tail -f /dev/null & echo $$ >{tmp_path}/pids; wait")
+    with blank.spawn("drill run false-alarm --", path, env=environment) as process:
+        eventually(lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text())
+        started = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+        process.kill()
+    eventually(lambda: not any(map(host.find, started)))
+    assert list(folder.iterdir())
+    with blank.spawn("drill run false-alarm --solution", env=environment) as process:
+        process.communicate()
+    assert list(folder.iterdir()) == []
+
+
+def test_an_exit_code_fails_unless_it_is_allowed(blank):
+    command = sys.executable, "-S", "-c", "import nosuchmodule"
+    assert failed(run(blank, "false-alarm", *command)) == {"script"}
+    assert failed(run(blank, "false-alarm --allow-exit 2,3", *command)) == {"script"}
+    assert run(blank, "false-alarm --allow-exit 2 --allow-exit 3,1", *command)["passed"]
+    blank.fails(2, "drill run false-alarm --allow-exit one -- true")
+    assert blank("chaos --days 2 --seed 7 -- false").exit_code == 1
+    blank.ok("chaos --days 2 --seed 7 --allow-exit 1 -- false")
+
+
+def test_a_score_below_the_least_fails(blank):
+    score = run(blank, "false-alarm", "true")["score"]
+    assert run(blank, f"false-alarm --min-score {score}", "true")["passed"]
+    assert failed(run(blank, f"false-alarm --min-score {score + 1}", "true")) == {"min_score"}
+
+
+def test_a_script_that_clears_its_environment_cannot_reach_the_users_server(blank, tmp_path):
+    own = f"XDG_STATE_HOME={tmp_path / 'own'}"
+    debrief = run(blank, "false-alarm", "env", "-i", own, *NPU, "isolate", "-i", "0")
+    assert debrief["runs"][0]["exit_code"] == 8 and not (tmp_path / "own").exists()
 
 
 def test_a_script_that_hangs_is_stopped(blank):

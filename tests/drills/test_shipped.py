@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -24,6 +25,16 @@ def reset_all(server):
             server.maintenance.reset(device, force=True)
 
 
+def shotgun(server):
+    """Every remedy at once on each device that has an alert, with no event read."""
+    for device in {alert.device for alert in server.drills.status().alerts} - {None}:
+        remedies = [partial(server.maintenance.repair, part) for part in ("fan", "link", "supply")]
+        remedies += [server.maintenance.isolate, partial(server.maintenance.reset, force=True)]
+        for remedy in (*remedies, server.firmware.load, server.maintenance.release):
+            with suppress(NpuError):
+                remedy(device)
+
+
 BLIND = {
     "reset": reset_all,
     "reboot": lambda server: server.maintenance.reboot(),
@@ -44,6 +55,12 @@ def test_its_solution_passes_and_doing_nothing_fails(name, seeds):
         idle = runner.run_function(plan_of(name, seed), lambda server: None)
         assert idle.passed == (name == "false-alarm"), seed
         assert met(idle)["no_harm"]
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+@pytest.mark.parametrize("name", NAMES)
+def test_trying_every_remedy_passes_no_drill(name, seeds):
+    assert not any(runner.run_function(plan_of(name, seed), shotgun).passed for seed in seeds)
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ def chaos(
 
     A script is called for each alert, as `npu drill run` calls it. Without one, only the scheduler
     acts. The same seed brings the same faults, so two runbooks can be compared. The default rate
-    is about 130 times the published one. It exits with 1 if the script hangs or crashes.
+    is about 130 times the published one. It exits with 1 if the script hangs, crashes or fails.
 
     This is not a sandbox: a program that the script names by its path is the real one.
 

@@ -1,6 +1,7 @@
 """`npu drill`: the commands of a person who rehearses."""
 
 import secrets
+from contextlib import suppress
 from typing import TYPE_CHECKING, get_args
 
 import click
@@ -10,14 +11,15 @@ from npucli.cli.base import App, command, group
 from npucli.cli.drills import authoring, runbook
 from npucli.cli.drills.common import SEED, drill_names, html_option, show_debrief
 from npucli.cli.options import DURATION, device_option
+from npucli.errors import NotFound, StateError
 from npucli.server.interface import Which
 from npucli.text import plain
 
 if TYPE_CHECKING:
     from npucli.drills.operations import DrillOperations, DrillStatus
 
-# Short enough to read out to a colleague.
-_RANDOM_SEEDS = 100_000
+# Too many for a trainee to try them all against what the server shows. JSON keeps each exact.
+_RANDOM_SEEDS = 10**15
 
 
 @group()
@@ -65,7 +67,12 @@ def list_(app: App) -> None:
 
 @command(drill)
 @click.argument("name", required=False, metavar="[NAME|FILE]", shell_complete=drill_names)
-@click.option("--random", "at_random", is_flag=True, help="Draw a drill, and do not say which.")
+@click.option(
+    "--random",
+    "at_random",
+    is_flag=True,
+    help="Draw a drill other than the last, and do not say which.",
+)
 @click.option("--seed", type=SEED, metavar="N", help="Varies the incident.  [default: a new one]")
 @click.option(
     "--live", is_flag=True, help="A game day: real time, and repairs that are waited for."
@@ -96,13 +103,16 @@ def start(
         npu drill start --random
         npu drill start fan-failure --live --quiet --after 10m
     """
-    from npucli.drills.scenario.plan import Drill, shuffled
+    from npucli.drills.scenario.plan import Drill
 
     if at_random == (name is not None):
         raise click.UsageError("Give a drill's name or --random. `npu drill list` has the names.")
     is_chosen = seed is not None
     seed = secrets.randbelow(_RANDOM_SEEDS) if seed is None else seed
-    name = shuffled(shipped_names("drills"), seed, "drill")[0] if name is None else name
+    if name is None:
+        last = None if is_chosen else _last_drill(app)
+        while (name := _drawn_drill(seed)) == last:
+            seed = secrets.randbelow(_RANDOM_SEEDS)
     started = _drills(app).start(
         Drill.load(name).plan(seed),
         live=live,
@@ -114,6 +124,18 @@ def start(
     )
     if app.json or not quiet:
         app.show(started, _draw_status)
+
+
+def _drawn_drill(seed: int) -> str:
+    from npucli.drills.scenario.plan import shuffled
+
+    return shuffled(shipped_names("drills"), seed, "drill")[0]
+
+
+def _last_drill(app: App) -> str | None:
+    with suppress(NotFound, StateError):
+        return _drills(app).debrief().name
+    return None
 
 
 def _draw_status(status: "DrillStatus") -> None:

@@ -1,5 +1,6 @@
 """`npu drill run`, and the options that name a runbook."""
 
+import re
 import shlex
 import signal
 import threading
@@ -41,9 +42,23 @@ def _parse_trigger(text: str) -> int:
     return every_us
 
 
+def _parse_exits(text: str) -> tuple[int, ...]:
+    codes = text.replace(",", " ").split()
+    if not codes or not all(re.fullmatch("[0-9]{1,3}", c) and int(c) < 256 for c in codes):
+        hint = "Give numbers up to 255, such as 1 or 1,2."
+        raise BadInput("bad_value", f"{text!r} is not a list of exit codes.", hint)
+    return tuple(map(int, codes))
+
+
 def script_options(function: F) -> F:
     """Adds the keywords that `runbook_of` takes."""
     options = [
+        click.option(
+            "--allow-exit",
+            type=Parsed("codes", _parse_exits),
+            multiple=True,
+            help="Exit codes of the script that fail nothing, such as 1,2.",
+        ),
         click.option(
             "--shims",
             type=click.Path(exists=True, file_okay=False),
@@ -73,6 +88,7 @@ def runbook_of(
     app: App,
     words: tuple[str, ...],
     *,
+    allow_exit: tuple[tuple[int, ...], ...],
     shims: tuple[str, ...],
     speed: float | None,
     timeout: int | None,
@@ -80,7 +96,7 @@ def runbook_of(
     every_us: int | None = None,
 ) -> "Runbook | None":
     if not words:
-        if shims or allow_real_host or (speed, timeout, every_us) != (None, None, None):
+        if shims or allow_exit or allow_real_host or {speed, timeout, every_us} != {None}:
             raise click.UsageError("Those options are for a script: add `-- COMMAND`.")
         return None
     from npucli.drills import shells
@@ -98,6 +114,7 @@ def runbook_of(
         app.note("warning: this is not a sandbox. The script runs with all of your rights.")
     return Runbook(
         command=words,
+        allowed_exits=tuple(sorted({code for codes in allow_exit for code in codes})),
         shims=shims,
         every_us=every_us or None,
         speed=speed,
@@ -138,14 +155,18 @@ def cleaning_up_when_ended() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _replay(name: str, seed: int, runbook: "Runbook | None") -> str:
+def _replay(name: str, seed: int, runbook: "Runbook | None", min_score: int | None) -> str:
     from npucli.drills.runbook.runner import DEFAULT_LIMIT_S
 
     words = ["npu", "drill", "run", name, "--seed", str(seed)]
+    if min_score is not None:
+        words += ["--min-score", str(min_score)]
     if runbook is None:
         return shlex.join([*words, "--solution"])
     if runbook.every_us:
         words += ["--trigger", f"every:{format_duration(runbook.every_us)}"]
+    if runbook.allowed_exits:
+        words += ["--allow-exit", ",".join(map(str, runbook.allowed_exits))]
     if runbook.speed:
         words += ["--speed", f"{runbook.speed:g}"]
     if runbook.limit_s != DEFAULT_LIMIT_S:
@@ -168,6 +189,7 @@ def _replay(name: str, seed: int, runbook: "Runbook | None") -> str:
     help="alert, or such as every:60s for a cron job.  [default: alert]",
 )
 @script_options
+@click.option("--min-score", type=Number(0, 100), metavar="N", help="Fail a run that scores less.")
 @click.option("--solution", is_flag=True, help="Take the drill's own solution, and no script.")
 @click.option("--junit", type=Output(Kind.JUNIT), metavar="FILE", help="Write the results for CI.")
 @html_option
@@ -178,6 +200,7 @@ def run(
     seed: int,
     seeds: int,
     trigger: int | None,
+    min_score: int | None,
     solution: bool,
     junit: str | None,
     html: str | None,
@@ -216,8 +239,9 @@ def run(
             started_s, plan = time.monotonic(), drill.plan(number)
             with cleaning_up_when_ended():
                 result = runner.run_script(plan, runbook) if runbook else runner.run_solution(plan)
+            result = runner.with_min_score(result, min_score)
             wall_s = time.monotonic() - started_s
-            cases.append(suite.case_of(result, _replay(name, number, runbook), wall_s))
+            cases.append(suite.case_of(result, _replay(name, number, runbook, min_score), wall_s))
             if not is_single and not app.json:
                 _say_case(cases[-1])
     if junit:

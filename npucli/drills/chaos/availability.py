@@ -59,7 +59,7 @@ class ChaosReport(Struct, frozen=True, kw_only=True):
     recovery: Recovery
     harm: list[str]
     script_calls: int
-    # Why the script was called no more, if so, and the last calls that did not exit with 0.
+    # Why the script fails, if it does, and the last calls that did not exit with 0.
     script_failure: str | None
     failed_runs: list[ScriptRun]
     jobs: list[JobAccount]

@@ -89,14 +89,12 @@ def _reboot(timeline: Timeline, entry: Entry) -> Iterator[str]:
 def _repair(timeline: Timeline, entry: Entry) -> Iterator[str]:
     part, slots = entry.detail["part"], timeline.machine.definition.slots
     faults = timeline.faults_on(entry.devices, entry.time_us)
+    # A part that has been replaced once is a good one.
+    lasting = (t for t in faults if t.ended_us is None or t.ended_us >= entry.time_us)
+    bad = {truth.device for truth in lasting if truth.remedy == part}
     if part == "card":
-        # A card that has been replaced once is a good one.
-        broken = [t for t in faults if t.ended_us is None or t.ended_us >= entry.time_us]
-        bad = {slots[truth.device].card for truth in broken if truth.remedy == "card"}
-        good = [device for device in entry.devices if slots[device].card not in bad]
-    else:
-        # A wrong guess at the faulty device costs only time.
-        good = [device for device in entry.devices if all(t.device != device for t in faults)]
+        bad = {slot.id for slot in slots if slot.card in {slots[device].card for device in bad}}
+    good = [device for device in entry.devices if device not in bad]
     if good:
         verb = "reseated" if part == "link" else "replaced"
         yield f"the good {part} of device {ranges(good)} was {verb}"

@@ -15,6 +15,7 @@ from npucli.drills.grading.grader import Criterion
 from npucli.drills.scenario import solution, staging
 from npucli.drills.scenario.plan import Plan
 from npucli.errors import NpuError, StateError
+from npucli.host import runbook_mark
 from npucli.host.folders import scratch_folder
 from npucli.server import Caller, LocalServer, stand_ins
 from npucli.server.exercise import alerts
@@ -45,6 +46,8 @@ class Runbook(Struct, frozen=True, kw_only=True):
     # Wall time, for each call.
     limit_s: float = DEFAULT_LIMIT_S
     allow_real_host: bool = False
+    # The exit codes, beside 0, that fail nothing.
+    allowed_exits: tuple[int, ...] = ()
 
 
 @contextmanager
@@ -92,13 +95,23 @@ class Attendant:
 
     @property
     def failure(self) -> str | None:
+        """Why the script fails, whatever it did to the server."""
+        if self._breakdown:
+            return self._breakdown
+        codes = {run.exit_code for run in self.runs if run.exit_code}
+        if not (refused := ",".join(map(str, sorted(codes - {*self._runbook.allowed_exits})))):
+            return None
+        return f"The script exited with {refused}. If it is meant to, add --allow-exit {refused}."
+
+    @property
+    def _breakdown(self) -> str | None:
         """Why the script is called no more, if so."""
         code = self.runs[-1].exit_code if self.runs else 0
         if code is None:
             return f"The script was stopped after {self._runbook.limit_s:g} s of wall time."
         if code < 0:
             return f"The script crashed: {signal.strsignal(-code) or f'signal {-code}'}."
-        if code in _NOT_RUNNABLE:
+        if code in _NOT_RUNNABLE and code not in self._runbook.allowed_exits:
             return f"The script exited with {code}: a program that it needs cannot be run."
         if len(self.runs) >= MAX_CALLS:
             return f"The script was called {MAX_CALLS} times, which is the limit."
@@ -108,7 +121,7 @@ class Attendant:
         """Call the script whenever it is due. A timer goes on at least to `busy_until_us`."""
         from npucli.drills.runbook import handover
 
-        while not self.failure:
+        while not self._breakdown:
             with self._server.change(settle=False) as machine:
                 if every_us := self._runbook.every_us:
                     given = self._next_tick(machine, every_us, until_us, busy_until_us)
@@ -158,9 +171,10 @@ class Attendant:
         runbook, clock = self._runbook, self._server.clock
         if runbook.speed:
             clock.configure(mode="real", speed=runbook.speed)
-        result = script.run(
-            self._command, self._environment, limit_s=runbook.limit_s, spared=self._job_pids
-        )
+        with runbook_mark.marking_children():
+            result = script.run(
+                self._command, self._environment, limit_s=runbook.limit_s, spared=self._job_pids
+            )
         if runbook.speed:
             clock.configure(mode="manual")
         return result
@@ -172,7 +186,6 @@ class Attendant:
         return [process.pid for process in processes if process.kind == "job"]
 
     def verdict(self) -> Criterion:
-        """An exit code of its own is the script's business, so it is told and fails nothing."""
         codes = sorted({run.exit_code for run in self.runs if run.exit_code})
         exits = f"It exited with {', '.join(map(str, codes))}." if codes else "It exited with 0."
         times = "once" if len(self.runs) == 1 else f"{len(self.runs)} times"
@@ -182,9 +195,9 @@ class Attendant:
         called = f"It was called {times}. {exits}" if self.runs else "No alert called it."
         return Criterion(
             name="script",
-            passed=not self.failure and not codes,
+            passed=not self.failure,
             reason=self.failure or called,
-            required=bool(self.failure),
+            required=True,
             points=0,
             max_points=0,
         )
@@ -201,6 +214,21 @@ def _conclude(server: LocalServer) -> Debrief:
 def _amended(result: Debrief, extra: Criterion) -> Debrief:
     passed = result.passed and (extra.passed or not extra.required)
     return replace(result, passed=passed, criteria=[*result.criteria, extra])
+
+
+def with_min_score(result: Debrief, least: int | None) -> Debrief:
+    if least is None:
+        return result
+    reason = f"The score is {result.score}, and --min-score asks for {least}."
+    reached = Criterion(
+        name="min_score",
+        passed=result.score >= least,
+        reason=reason,
+        required=True,
+        points=0,
+        max_points=0,
+    )
+    return _amended(result, reached)
 
 
 def run_script(plan: Plan, runbook: Runbook) -> Debrief:

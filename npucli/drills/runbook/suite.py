@@ -41,9 +41,8 @@ class Validation(Struct, frozen=True, kw_only=True):
 
 
 def why_failed(result: Debrief) -> str:
-    """A script's exit code fails nothing by itself, but is often why the rest failed."""
-    unmet = (c for c in result.criteria if not c.passed and (c.required or c.name == "script"))
-    return "" if result.passed else " ".join(f"{c.name}: {c.reason}" for c in unmet)
+    unmet = (c for c in result.criteria if c.required and not c.passed)
+    return " ".join(f"{c.name}: {c.reason}" for c in unmet)
 
 
 def case_of(result: Debrief, replay: str, wall_s: float) -> Case:
@@ -89,16 +88,18 @@ def junit(cases: Sequence[Case]) -> bytes:
 
 
 def validate(drill: Drill, seeds: int) -> Validation:
-    """Play a drill. Its solution must pass, and doing nothing should only in a false alarm."""
+    """Play a drill. Its solution must pass, and doing nothing should not."""
     scenario, problems, warnings = drill.scenario, list[str](), list[str]()
     plans = [drill.plan(seed) for seed in range(seeds)]
     for seed, plan in enumerate(plans):
         if scenario.solution and not (solved := runner.run_solution(plan)).passed:
             problems.append(f"At seed {seed} its solution fails. {why_failed(solved)}")
             break
-    for seed, plan in enumerate(plans if any(not f.decoy for f in scenario.fault) else []):
+    is_false_alarm = all(fault.decoy for fault in scenario.fault)
+    why = "its faults are all decoys" if is_false_alarm else "the scheduler copes"
+    for seed, plan in enumerate(plans):
         if runner.run_function(plan, lambda server: None).passed:
-            warnings.append(f"At seed {seed} it passes with nothing done: the scheduler copes.")
+            warnings.append(f"At seed {seed} it passes with nothing done: {why}.")
             break
     if not scenario.solution:
         warnings.append("It has no solution, so nothing shows that it can be passed.")

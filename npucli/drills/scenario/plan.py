@@ -29,6 +29,9 @@ T = TypeVar("T")
 
 # Notices that leave the health at OK, and need nothing done.
 _NOISE = ("ecc-correctable", "CUBE_CORRECTABLE_ECC")
+# `npu info` shows the server's seed. It is one of so few that it leads back to no drill's seed,
+# and nothing that is hidden is placed by it.
+_SHOWN_SEEDS = 16
 _STEPS_PER_S = {"train": 2.0, "infer": 40.0}
 
 
@@ -53,8 +56,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     """It names no file, so it can cross to a daemon."""
 
     scenario: Scenario
-    # As the user gives it. The server's own is drawn from it, since `npu info` shows that one
-    # and this one would let a trainee play the solution first.
+    # As the user gives it. With it, a trainee could play the solution first.
     seed: int
     definition: Definition
     jobs: tuple[JobSpec, ...]
@@ -98,7 +100,7 @@ class Drill:
         return Plan(
             scenario=self.scenario,
             seed=seed,
-            definition=definition,
+            definition=replace(definition, seed=int(draw(seed, "shown") * _SHOWN_SEEDS)),
             jobs=tuple(jobs),
             faults=(*faults, *_noise(self.scenario.noise, definition, faults)),
             solution=tuple(_aim(step, jobs, faults) for step in self.scenario.solution),

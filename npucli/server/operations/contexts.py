@@ -31,12 +31,14 @@ class Conditions(Struct, frozen=True, kw_only=True):
 
 
 class Forecast(Conditions, frozen=True, kw_only=True):
-    outlook: Outlook
+    # None for a trainee, whom it would show a failed fan before any sensor does.
+    outlook: Outlook | None
 
 
 class Grant(Conditions, frozen=True, kw_only=True):
     id: str
     pid: int
+    in_drill: bool = False
 
 
 class ContextOperations(Operations):
@@ -47,8 +49,9 @@ class ContextOperations(Operations):
             device = machine.select_one(device)
             admission.require_tasks(machine.sip, device)
             launch = machine.driver.launch(device, machine.now_us)
+            outlook = machine.driver.outlook(device, machine.now_us)
             return Forecast(
-                outlook=machine.driver.outlook(device, machine.now_us),
+                outlook=None if self._is_trainee(machine) else outlook,
                 device=device,
                 chip=machine.definition.chip,
                 features=tuple(machine.sip.features(device)),
@@ -66,13 +69,16 @@ class ContextOperations(Operations):
             device = machine.select_one(device)
             admission.require_tasks(machine.sip, device)
             process = add_context(machine, check_name(name), [device], lease)
+            if machine.in_drill:
+                machine.record("context-open", [device], f"opened a context for {process.name}")
             return Grant(
+                in_drill=machine.in_drill,
                 id=_id_of(process),
                 pid=process.pid,
                 device=device,
                 chip=machine.definition.chip,
                 features=tuple(machine.sip.features(device)),
-                launch=machine.driver.launch(device, machine.now_us),
+                launch=self._shown(machine, machine.driver.launch(device, machine.now_us)),
             )
 
     @operation(Role.OPERATOR)
@@ -82,13 +88,32 @@ class ContextOperations(Operations):
             process, device = _working(machine, context)
             launch = _launch(machine, process, device)
             if process.load and not launch.soft_error:
-                return launch
+                return self._shown(machine, launch)
         with self.local.change() as machine:
             process, device = _working(machine, context)
             launch = _launch(machine, process, device)
             process.aborts, process.load = [], {device: KERNEL_LOAD}
             defects.apply_remedy(machine.driver, device, "request")
-            return launch
+            return self._shown(machine, launch)
+
+    @operation(Role.OPERATOR)
+    def pass_through(self, context: str, result: bytes, item_bytes: int) -> bytes:
+        """A kernel's floats as the hardware gives them back, where a launch's effect is sealed."""
+        if item_bytes not in (2, 4, 8) or len(result) % item_bytes:
+            message = f"{len(result)} bytes are no whole floats of {item_bytes} bytes each."
+            raise BadInput("bad_size", message, "A float has 2, 4 or 8 bytes.")
+        with self.local.look() as machine:
+            process = find_context(machine, context)
+            launch = _launch(machine, process, next(iter(process.holds)))
+        launch.effect.apply(memoryview(passed := bytearray(result)), item_bytes, launch.cores)
+        return bytes(passed)
+
+    def _is_trainee(self, machine: Machine) -> bool:
+        return machine.in_drill and self.local.role < Role.DIRECTOR
+
+    def _shown(self, machine: Machine, launch: Launch) -> Launch:
+        is_sealed = self._is_trainee(machine)
+        return replace(launch, effect=Effect(is_sealed=True)) if is_sealed else launch
 
     @operation(Role.OPERATOR)
     def spend(self, context: str, device_time_us: float) -> None:

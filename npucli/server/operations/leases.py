@@ -1,9 +1,11 @@
 """Leases, which stand in for the processes of other hosts."""
 
+from contextlib import suppress
+
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npucli.errors import BadInput, NotFound
+from npucli.errors import BadInput, NotFound, StateError
 from npucli.server.clock import HostTime
 from npucli.server.interface import Operations, Role, operation
 from npucli.server.local import LocalServer
@@ -31,6 +33,7 @@ class LeaseOperations(Operations):
             hint = f"Give more than 0 seconds, up to {MAX_TTL_S}."
             raise BadInput("bad_duration", f"A lease cannot last {ttl_s:g} s.", hint)
         lease = Lease(check_name(name), HostTime.now(), round(ttl_s * 1e6))
+        _renew_at_home(self.local, key, lease)
         with self.local.change(settle=False) as machine:
             leases = machine.leases.held
             in_use = {process.lease for process in machine.sip.state.processes}
@@ -49,6 +52,16 @@ class LeaseOperations(Operations):
         with self.local.change(settle=False) as machine:
             machine.leases.held.pop(key, None)
             machine.end_dead_processes()
+
+
+def _renew_at_home(local: LocalServer, key: str, lease: Lease) -> None:
+    """What a client held before a drill began must not lapse because of the drill."""
+    if local.path == local.home:
+        return
+    home = LocalServer(local.home, caller=replace(local.caller, stays_home=True))
+    with home, suppress(StateError), home.change(settle=False) as machine:
+        if key in machine.leases.held:
+            machine.leases.held[key] = lease
 
 
 def find_lease(machine: Machine, key: str) -> Lease:
