@@ -111,8 +111,9 @@ def start(
     seed = secrets.randbelow(_RANDOM_SEEDS) if seed is None else seed
     if name is None:
         last = None if is_chosen else _last_drill(app)
-        while (name := _drawn_drill(seed)) == last:
+        while _drawn_drill(seed) == last:
             seed = secrets.randbelow(_RANDOM_SEEDS)
+        name = _drawn_drill(seed)
     started = _drills(app).start(
         Drill.load(name).plan(seed),
         live=live,
