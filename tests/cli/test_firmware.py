@@ -150,3 +150,12 @@ def test_packing_reads_any_case_warns_of_unknown_chips_and_overwrites_no_input(b
     assert blank.json("fw-load -i 0", tmp_path / "m.img")["devices"][0]["result"] == "loaded"
     for kept in (payload, blank.state):
         blank.fails(2, "fw pack", path, "-o", kept)
+
+
+@pytest.mark.parametrize(
+    ("running", "result"), [("7.7.0.9.220", "loaded"), ("7.8.0.6.201", "already-loaded")]
+)
+def test_without_an_image_an_older_one_is_replaced_by_the_drivers_own(npu, running, result):
+    npu.ok(f"fw-load {running} -i 0")
+    [device] = npu.json("fw-load -i 0")["devices"]
+    assert (device["result"], device["version"]) == (result, "7.8.0.6.201")

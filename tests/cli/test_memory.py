@@ -1,5 +1,6 @@
 import base64
 import os
+import subprocess
 
 import pytest
 
@@ -136,3 +137,13 @@ def test_freeing_is_not_advised_where_it_could_not_help(npu):
     npu.ok("alloc 40G")
     assert "free some" in npu.fails(4, "alloc 40G")["hint"]
     assert "with every buffer freed" in npu.fails(4, "alloc 64G")["hint"]
+
+
+def test_mem_write_reads_no_more_than_the_buffer_holds(npu):
+    handle = npu.ok("alloc 1M").strip()
+    with npu.spawn(f"--json mem write {handle}", stdin=subprocess.PIPE) as process:
+        # The input never ends, so only a refusal that comes early comes at all.
+        process.stdin.write("x" * ((1 << 20) + 1))
+        process.stdin.flush()
+        assert process.wait(30) == 2
+        assert "out_of_bounds" in process.stderr.read()

@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 from npucli.compiler.frontend.importer import OnnxModel
+from npucli.compiler.frontend.weights import read_tensor
 from npucli.errors import BadInput
 from npucli.runtime.engine import Engine
 from tests.graphs import assert_close, compiled, launched, model_of, normal, oracle
@@ -167,3 +168,15 @@ def test_a_damaged_model_runs_or_is_refused_and_never_crashes(tmp_path):
                 Engine(compile_graph(graph, chip)).run(seeded(graph))
             except BadInput as error:
                 assert error.message and error.hint
+
+
+@pytest.mark.parametrize("kind", ["FLOAT", "BFLOAT16", "FLOAT8E4M3FN", "INT4", "FLOAT4E2M1"])
+def test_external_data_needs_no_length(tmp_path, kind):
+    values = np.array([1, 2, 3, 4, 6]).astype(
+        onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, kind))
+    )
+    proto = onnx.numpy_helper.from_array(values, "w")
+    (tmp_path / "w.bin").write_bytes(proto.raw_data)
+    onnx.external_data_helper.set_external_data(proto, "w.bin")
+    proto.ClearField("raw_data")
+    assert read_tensor(proto, str(tmp_path / "m.onnx")).value().tolist() == values.tolist()
