@@ -1,6 +1,6 @@
-"""The codes that software reports, where hardware raises events: ACL's, CANN's and DCMI's.
+"""The runtime's codes that simulated work can fail with. The numbers and names are the vendor's.
 
-The numbers and the ACL names are the vendor's. The explanations are ours.
+They are here, apart from software_codes.py, so that no command but `decode` reads that catalogue.
 """
 
 MEMORY_ALLOCATION = 207001
@@ -40,27 +40,6 @@ ACL_NAMES = {
     LINK_ERROR: "LINK_ERROR",
     507057: "SUSPECT_REMOTE_ERROR",
     DRV_INTERNAL_ERROR: "DRV_INTERNAL_ERROR",
-}
-
-_VICTIM = "This rank is often only a victim: find the first error in `npu job logs`."
-_HOLDERS = "See who holds the memory with `npu mem list`, and the holes with `npu mem map`."
-LOOK_FOR_EVENT = "Look for the event behind it with `npu errors`."
-
-# Where to look, for the ACL codes that no event brings.
-ACL_STEPS = {MEMORY_ALLOCATION: _HOLDERS, 207018: _HOLDERS, FFTS_PLUS_TIMEOUT: _VICTIM}
-
-# CANN's message codes and DCMI's return codes: what each means, and where to look.
-MESSAGES = {
-    "EL0004": ("the driver could not allocate device memory", _HOLDERS),
-    "EZ9999": ("an internal error of an operator", LOOK_FOR_EVENT),
-    "EE1002": ("a stream did not finish in time", _VICTIM),
-    "EE1015": ("the toolkit does not accept the driver", "See `npu doctor`."),
-    "EI0002": ("a collective timed out waiting for another rank", _VICTIM),
-    "EI0006": ("the ranks could not connect to each other in time", _VICTIM),
-    "EI0013": ("an RDMA transfer failed", "Test the links with `npu diag --level 2`."),
-    "E39009": ("the device cannot be reached", "See `npu health`."),
-    "-8005": ("an internal error of the management library", "See `npu health`."),
-    "-8020": ("another container holds the device", "Find the holder in `npu info`."),
 }
 
 

@@ -8,6 +8,7 @@ from npucli.catalog.chips import Chip
 from npucli.catalog.effects import Effects
 from npucli.catalog.events import FATAL, Event, load_catalogue, unpack_word
 from npucli.catalog.faults import Fault, Variant, lacks, load_fault
+from npucli.catalog.runtime_codes import DRV_INTERNAL_ERROR
 from npucli.catalog.servers import Definition
 from npucli.catalog.shipped import is_path, shipped_names
 from npucli.driver import defects
@@ -39,20 +40,12 @@ def find_fault(kind: str) -> Fault:
         return load_fault(kind)
     if event := decoding.find_event(kind):
         return _event_fault(event)
-    decoding.refuse_software_code(kind)
-    value = decoding.parse_code(kind)
+    value = decoding.parse_word(kind)
     if value is None:
         try:
             return load_fault(kind.replace("_", "-"))
         except NotFound as error:
-            near = _kinds_with_variant(kind) or error.hint.partition("Known:")[0].rstrip()
-            hint = f"{near} `npu inject --list` explains the kinds.".lstrip()
-            raise BadInput("unknown_fault", error.message, hint) from None
-    if decoding.is_event_id(value):
-        typed, known = f"{value:08X}", [f"{e.id:08X}" for e in load_catalogue().event if e.id]
-        nearest = max(known, key=lambda digits: sum(map(str.__eq__, digits, typed)))
-        hint = f"The nearest is {nearest}. `npu errors codes` lists them."
-        raise BadInput("unknown_fault", f"The catalogue has no event 0x{value:08X}.", hint)
+            raise _no_such_fault(kind, error) from None
     halts = unpack_word(value)[1] >= FATAL
     variant = Variant(
         name="word",
@@ -62,6 +55,29 @@ def find_fault(kind: str) -> Fault:
         cured_by="reset",
     )
     return Fault(name=f"0x{value:016X}", summary="A raw status word", variant=(variant,))
+
+
+def _no_such_fault(kind: str, error: NotFound) -> BadInput:
+    from npucli.catalog.software_codes import find_software_code
+
+    if (code := find_software_code(kind)) and code.known:
+        message = f"{code.code} ({code.name}) comes from software, and is no event."
+        events = [e for e in load_catalogue().event if e.id and str(e.acl_code) == code.code]
+        hint = "`npu inject --list` shows the faults that make jobs fail."
+        if events and code.code != str(DRV_INTERNAL_ERROR):
+            hint = f"Here it comes with {', '.join(f'{event.id:08X}' for event in events)}."
+        return BadInput("not_an_event", message, hint)
+    if (value := decoding.parse_code(kind)) is not None:
+        typed, known = (
+            f"{value:08X}",
+            [f"{e.id:08X}" for e in load_catalogue().every_event() if e.id],
+        )
+        nearest = max(known, key=lambda digits: sum(map(str.__eq__, digits, typed)))
+        hint = f"The nearest is {nearest}. `npu errors codes` lists them."
+        return BadInput("unknown_fault", f"The catalogue has no event 0x{typed}.", hint)
+    near = _kinds_with_variant(kind) or error.hint.partition("Known:")[0].rstrip()
+    hint = f"{near} `npu inject --list` explains the kinds.".lstrip()
+    return BadInput("unknown_fault", error.message, hint)
 
 
 def _kinds_with_variant(word: str) -> str:

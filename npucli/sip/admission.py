@@ -90,6 +90,9 @@ def require_new_job(sip: Sip, device: int) -> None:
         message = f"Device {device} takes no new jobs: its link is down, or has only just returned."
         hint = f"Use another device, or see `npu health -i {device}`."
         raise NotReady("device_cordoned", message, hint)
+    if event := escalation.cordoning_event(sip.log, device):
+        message = f"Device {device} takes no new jobs: it has {event.label}."
+        raise NotReady("device_cordoned", message, f"Use another device. {event.advice}")
 
 
 def users(sip: Sip, device: int) -> list[str]:

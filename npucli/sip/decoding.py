@@ -5,15 +5,12 @@ import re
 from msgspec.structs import replace
 
 from npucli.catalog.events import FATAL, Event, carried_id, load_catalogue, unpack_word
-from npucli.catalog.runtime_codes import (
-    ACL_NAMES,
-    ACL_STEPS,
-    DRV_INTERNAL_ERROR,
-    LOOK_FOR_EVENT,
-    MESSAGES,
-)
-from npucli.errors import BadInput, suggest
 from npucli.sip.state import Meaning
+
+_UNKNOWN_ADVICE = (
+    "We cannot say how serious it is. Read the device's health: at Alarm or Critical, a cluster"
+    " isolates a device for an event that it does not know."
+)
 
 
 def decode_word(word: int) -> Meaning:
@@ -23,58 +20,63 @@ def decode_word(word: int) -> Meaning:
         meaning = decode_event_id(event_id)
         if meaning.word is None:
             return _unknown(word, event_id, meaning.name, severity, meaning.description)
-        return replace(meaning, word=word, event_id=event_id, severity=severity)
+        return replace(meaning, word=word, event_id=_reported(event_id), severity=severity)
     event = catalogue.by_word(word)
     if event is None:
         description = f"The catalogue has no code {code} from source {source}."
         return _unknown(word, None, f"UNKNOWN_{source:02X}_{code:04X}", severity, description)
-    # Whatever the event's own handling, only a reset ends the halt that a fatal word brings.
-    promoted = severity >= FATAL > event.severity
-    handling = "RestartNPU" if promoted else event.handling
+    meaning = replace(_meaning_of(event), word=word, severity=severity)
+    if severity >= FATAL > event.severity:
+        # Whatever the event's own handling, only a reset ends the halt that a fatal word brings.
+        advice = catalogue.handling["RestartNPU"].advice
+        return replace(meaning, handling="RestartNPU", advice=advice)
+    return meaning
+
+
+def decode_event_id(event_id: int) -> Meaning:
+    """An id that the catalogue lacks still has its fields; the driver rates it minor."""
+    from npucli.catalog.event_ids import read_fields
+
+    if event := load_catalogue().by_id(event_id):
+        return _meaning_of(event)
+    text = f"Not in the catalogue. {read_fields(event_id)}"
+    return _unknown(None, event_id, f"UNKNOWN_{event_id:08X}", 1, text)
+
+
+def _meaning_of(event: Event) -> Meaning:
     return Meaning(
-        word=word,
+        word=event.word,
         name=event.name,
-        event_id=event.id,
-        severity=severity,
+        event_id=_reported(event.id),
+        severity=event.severity,
         description=event.meaning,
-        handling=handling,
-        advice=(not promoted and event.advice) or catalogue.handling[handling].advice,
+        handling=event.handling,
+        advice=event.advice or load_catalogue().handling[event.handling].advice,
         acl_code=event.acl_code,
     )
+
+
+def _reported(event_id: int | None) -> int | None:
+    """The driver's interfaces have 32 bits for an id, too few for some of MindCluster's codes."""
+    return event_id if event_id and event_id < 1 << 32 else None
 
 
 def _unknown(word: int | None, event_id: int | None, name: str, level: int, text: str) -> Meaning:
     # MindCluster's rule for a code that it does not know.
     handling = "NotHandleFault" if level <= 1 else "SeparateNPU" if level < FATAL else "RestartNPU"
-    advice = load_catalogue().handling[handling].advice
-    if handling == "SeparateNPU":
-        advice = "A cluster isolates a device for a serious event that it does not know."
-    elif word is None:
-        advice = (
-            "An id does not hold its severity, so minor is assumed. Read the device's health:"
-            " at Alarm or Critical, a cluster isolates it for an event that it does not know."
-        )
+    advice = {
+        "NotHandleFault": _UNKNOWN_ADVICE,
+        "SeparateNPU": "A cluster isolates a device for a serious event that it does not know.",
+    }
     return Meaning(
         word=word,
         name=name,
-        event_id=event_id,
+        event_id=_reported(event_id),
         severity=level,
         description=text,
         handling=handling,
-        advice=advice,
+        advice=advice.get(handling) or load_catalogue().handling[handling].advice,
     )
-
-
-def decode_event_id(event_id: int) -> Meaning:
-    """An id that the catalogue lacks still has its fields; the driver rates it minor."""
-    if event := load_catalogue().by_id(event_id):
-        return decode_word(event.word)
-    origin = "device" if event_id >> 31 else "host"
-    fields = f"node 0x{event_id >> 17 & 0x7FF:X}, sensor 0x{event_id >> 9 & 0xFF:X}"
-    text = f"Not in the catalogue. From the {origin}: {fields}, state 0x{event_id & 0x1FF:X}."
-    if event_id >> 28 & 3:
-        text = "Not in the catalogue. It is in the older black-box form, which has no known fields."
-    return _unknown(None, event_id, f"UNKNOWN_{event_id:08X}", 1, text)
 
 
 def parse_code(text: str) -> int | None:
@@ -82,47 +84,25 @@ def parse_code(text: str) -> int | None:
     text = text.strip().lower().replace("_", "")
     if not re.fullmatch(r"(0x)?[0-9a-f]{1,16}|[0-9]{1,20}", text):
         return None
-    # npu-smi prints eight hex digits, which may all be decimal ones.
-    is_hex = not text.isdigit() or len(text) == 8 or (len(text) == 16 and text[0] == "0")
+    # npu-smi prints eight hex digits and MindCluster nine, which may all be decimal ones. An id
+    # in decimal has ten.
+    is_hex = not text.isdigit() or len(text) in (8, 9) or (len(text) == 16 and text[0] == "0")
     value = int(text, 16 if is_hex else 10)
     return value if value < 1 << 64 else None
 
 
-def is_event_id(value: int) -> bool:
-    """Event ids have 32 bits and an origin in the top two, where a status word has none."""
-    return 1 << 30 <= value < 1 << 32
+def parse_word(text: str) -> int | None:
+    """Read a status word, which unlike any other code reaches up to its source's bits."""
+    value, digits = parse_code(text), text.strip().lower().replace("_", "").removeprefix("0x")
+    if value is None:
+        return None
+    if value == int(digits, 16) and (len(digits) == 16 or (value >> 32 and "x" in text.lower())):
+        return value
+    # A long decimal is more often a time or a hash, so it must have no bit outside the fields.
+    return value if value >> 48 and not value & ~0x00FF_000F_0000_FFFF else None
 
 
 def find_event(text: str) -> Event | None:
     value = parse_code(text)
     catalogue = load_catalogue()
     return catalogue.by_name(text.strip()) if value is None else catalogue.by_id(value)
-
-
-def refuse_software_code(text: str) -> None:
-    """A code from a job's log also parses as a status word, which would mean something else."""
-    code = text.strip().upper()
-    if code in MESSAGES:
-        what, hint = MESSAGES[code]
-    elif re.fullmatch("[1235]07[0-9]{3}", code):
-        name = ACL_NAMES.get(int(code))
-        what = f"it is the runtime's {f'ACL_ERROR_RT_{name}' if name else 'error code'}"
-        events = [e for e in load_catalogue().event if e.id and e.acl_code == int(code)]
-        hint = ACL_STEPS.get(int(code), LOOK_FOR_EVENT)
-        if events and int(code) != DRV_INTERNAL_ERROR:
-            hint += f" Here it comes with {', '.join(f'{event.id:08X}' for event in events)}."
-    else:
-        return
-    raise BadInput("not_an_event", f"{code} comes from software, and is no event: {what}.", hint)
-
-
-def decode(text: str) -> Meaning:
-    refuse_software_code(text)
-    if event := find_event(text):
-        return decode_word(event.word)
-    value = parse_code(text)
-    if value is None:
-        hint = suggest(text, (event.name for event in load_catalogue().event))
-        hint += "Give an event id such as 80E01801, or a status word such as 0x0001000300000001."
-        raise BadInput("bad_code", f"{text!r} is neither a status word nor an event id.", hint)
-    return decode_event_id(value) if is_event_id(value) else decode_word(value)

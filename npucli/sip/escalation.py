@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from npucli.catalog.servers import Escalation
 from npucli.driver.signals import Status
-from npucli.sip.state import Device, Isolation, Watch
+from npucli.sip.state import Device, ErrorLog, Isolation, Meaning, Watch
 from npucli.units import format_duration
 
 # The name of a journal entry, and its message.
@@ -68,6 +68,12 @@ def expire(device: Device, now_us: int) -> Iterator[Decision]:
 def due_times(device: Device) -> list[int | None]:
     release_us = device.isolation.release_us if device.isolation else None
     return [release_us, *(watch.due_us for watch in device.watches)]
+
+
+def cordoning_event(log: ErrorLog, device: int) -> Meaning | None:
+    """An active event whose own handling keeps new jobs off the device."""
+    active = (error.meaning for error in log.errors if error.device == device and error.active)
+    return next((meaning for meaning in active if meaning.handling == "PreSeparateNPU"), None)
 
 
 def is_cordoned(device: Device) -> bool:

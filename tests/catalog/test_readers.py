@@ -15,7 +15,6 @@ from npucli.catalog.presets import define, read_server_file
 from npucli.cli.options import parse_numbers
 from npucli.errors import BadInput, NpuError
 from npucli.host.reading import MAX_TEXT_BYTES
-from npucli.sip import decoding
 from tests.support import ROOT
 
 READERS = {
@@ -97,7 +96,6 @@ def test_a_typed_value_is_read_or_refused(text):
         units.parse_duration,
         units.parse_time,
         parse_numbers,
-        decoding.decode,
     ):
         with suppress(BadInput):
             assert parse(text) is not None

@@ -96,25 +96,19 @@ def test_follow_prints_each_change_and_ends_with_its_reader(npu):
             follower.kill()
 
 
-@pytest.mark.parametrize(
-    ("code", "named", "step"),
-    [
-        ("507054", "HBM_MULTI_BIT_ECC_ERROR", "80E01801"),
-        ("207001", "MEMORY_ALLOCATION", "npu mem list"),
-        ("ei0002", "collective", "npu job logs"),
-        ("EE1015", "toolkit", "npu doctor"),
-        ("-8020", "container", "npu info"),
-    ],
-)
-def test_a_code_from_a_log_is_named_and_not_taken_for_a_status_word(npu, code, named, step):
-    error = npu.fails(2, "errors decode", code)
-    assert named in error["message"]
-    assert step in error["hint"]
+@pytest.mark.parametrize("code", ["507054", "207001", "ei0002", "561000", "0x7020016", "-8020"])
+def test_a_code_from_software_cannot_be_injected(npu, code):
     assert npu.fails(2, "inject -i 0 --", code)["code"] == "not_an_event"
 
 
-def test_an_unknown_event_id_is_not_called_harmless(npu):
-    assert "health" in npu.json("errors decode 80E01803")["advice"]
+@pytest.mark.parametrize("number", ["640221", "0x800000", "80E01803", "1750325244673428"])
+def test_a_stray_number_is_not_injected_as_a_status_word(npu, number):
+    assert npu.fails(2, "inject -i 0", number)["code"] == "unknown_fault"
+
+
+def test_an_unknown_word_on_a_device_is_not_called_harmless(npu):
+    npu.ok(f"inject {word(0x20, 1, 7)} -i 1")
+    assert "cannot say" in npu.json("errors")["errors"][0]["advice"]
 
 
 def test_the_table_says_which_of_two_active_events_came_first(npu):

@@ -4,11 +4,11 @@ import click
 
 from npucli.catalog.events import SEVERITY_NAMES, load_catalogue
 from npucli.cli.base import App, command, group, has_subcommand
+from npucli.cli.faults.decode import decode
 from npucli.cli.options import device_option, since_option
 from npucli.cli.streaming import ticks
 from npucli.server.interface import Which
-from npucli.server.operations.errors import Cleared, ErrorInfo, ErrorList, describe
-from npucli.sip import decoding
+from npucli.server.operations.errors import Cleared, ErrorInfo, ErrorList
 from npucli.text import aimed
 from npucli.units import short_time
 
@@ -100,56 +100,31 @@ def _draw_errors(result: ErrorList) -> None:
     draw(*tables, *(["\n".join(advice)] if advice else []))
 
 
-# DCMI's codes, such as -8020, look like options.
-@command(errors, context_settings={"ignore_unknown_options": True})
-@click.argument("raw")
-def decode(app: App, raw: str) -> None:
-    """Say what a status word or a real event id means, and what to do.
-
-    A code from a job's log, such as 507054 or EI0002, is no event. It is named, with where to
-    look next, and exits 2.
-
-    Examples:
-        npu errors decode 80E01801
-        npu errors decode 2162169857
-        npu errors decode 0x0001000400000001
-    """
-    app.show(describe(decoding.decode(raw)), _draw_meaning)
-
-
-def _draw_meaning(error: ErrorInfo) -> None:
-    from npucli.cli.render import Cell, draw, fields, status
-
-    word = error.raw and f"{error.raw} (source {error.source}, code {error.code})"
-    pairs: list[tuple[str, Cell]] = [
-        ("Name", error.name),
-        ("Event id", error.event_id),
-        ("Status word", word),
-        ("Severity", status(error.severity)),
-        ("Action", error.action),
-        ("Handling", error.handling),
-        ("Meaning", error.description),
-        ("What to do", error.advice),
-    ]
-    draw(fields(pairs))
+errors.add_command(decode)
 
 
 @command(errors)
 def codes(app: App) -> None:
-    """List the catalogue. An event with no id is this simulator's own.
+    """List the catalogue of events. One with no id is this simulator's own.
+
+    Of most events, only the handling is published. They have no severity here.
 
     Examples:
         npu errors codes
     """
+    from npucli.faces.triage.clues import event_clue
+    from npucli.faces.triage.verdict import Explanation, explanation
 
-    def render(result: ErrorList) -> None:
+    def render(result: dict[str, list[Explanation]]) -> None:
         from npucli.cli.render import draw, status, table
 
-        rows = [(e.event_id, e.name, status(e.severity), e.handling) for e in result.errors]
+        rows = [
+            (e.event_id, e.name, status(e.severity or "-"), e.handling) for e in result["errors"]
+        ]
         draw(table(["Event id", "Name", "Severity", "Handling"], rows))
 
-    known = [describe(decoding.decode_word(event.word)) for event in load_catalogue().event]
-    app.show(ErrorList(known), render)
+    known = [explanation(event_clue(event)) for event in load_catalogue().every_event()]
+    app.show({"errors": known}, render)
 
 
 @command(errors)

@@ -265,7 +265,8 @@ def _device(machine: Machine, slot: Slot, readings: list[Sensors | None]) -> Dev
         health=sip.health(slot.id),
         isolated=record.isolation is not None,
         isolation_reason=record.isolation.reason if record.isolation else None,
-        cordoned=escalation.is_cordoned(record),
+        cordoned=escalation.is_cordoned(record)
+        or escalation.cordoning_event(sip.log, slot.id) is not None,
         reset_group=slot.reset_group,
         firmware_version=firmware.version if firmware else None,
         firmware_compatible=firmware.accepts(driver.version) if firmware else None,

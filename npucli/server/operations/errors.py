@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from npucli.catalog.events import FATAL, SEVERITY_NAMES, SOURCES, unpack_word
+from npucli.catalog.events import FATAL, SEVERITY_NAMES, SOURCES, carried_id, unpack_word
 from npucli.server.interface import Operations, Role, Which, operation
 from npucli.server.local import Pending, until
 from npucli.server.machine import Machine
@@ -99,10 +99,11 @@ def _rows(machine: Machine, devices: list[int]) -> list[Error]:
 
 def describe(meaning: Meaning, error: Error | None = None) -> ErrorInfo:
     source, _, code = (None, None, None) if meaning.word is None else unpack_word(meaning.word)
+    event_id = meaning.event_id or carried_id(meaning.word or 0)
     return ErrorInfo(
         device=error.device if error else None,
         name=meaning.name,
-        event_id=f"0x{meaning.event_id:08X}" if meaning.event_id else None,
+        event_id=f"0x{event_id:08X}" if event_id else None,
         raw=None if meaning.word is None else f"0x{meaning.word:016X}",
         source=source,
         source_name=SOURCES[source - 1] if source and source <= len(SOURCES) else None,
