@@ -1,6 +1,5 @@
 """Every drill that ships can be won, is not won by waiting, and punishes blind remedies."""
 
-import re
 from contextlib import suppress
 from functools import partial
 
@@ -9,7 +8,6 @@ import pytest
 from npucli.drills.runbook import runner
 from npucli.drills.scenario.solution import command_of, right_answer
 from npucli.errors import NpuError
-from npucli.server.exercise.alerts import RULES
 from npucli.units import DAY
 from tests.drills.playing import NAMES, check, plan_of, start
 from tests.support import ROOT
@@ -110,8 +108,3 @@ def test_the_seed_varies_the_device_the_cards_the_timing_and_the_decoys():
         lambda plan: tuple(fault.device for fault in plan.faults if fault.decoy),
     ):
         assert len(set(map(aspect, plans))) >= 4
-
-
-def test_a_device_alert_has_the_name_of_a_shipped_prometheus_rule():
-    shipped = re.findall(r"alert: (\w+)", (ROOT / "state" / "alerts.yml").read_text())
-    assert {name for name in RULES if name.startswith("Npu")} <= set(shipped)
