@@ -21,6 +21,8 @@ MODELS = {
 }
 # PyTorch's two exporters write different graphs. This model goes through the newer one.
 BY_DYNAMO = "distilbert"
+# One step of generation, with the inputs and outputs that Optimum's exports have.
+DECODERS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
 
 class FirstOutput(torch.nn.Module):
@@ -32,7 +34,18 @@ class FirstOutput(torch.nn.Module):
         return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
 
 
-def export(name, path):
+class WithPast(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids, attention_mask, position_ids, *past):
+        cache = transformers.DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
+        result = self.model(input_ids, attention_mask, position_ids, cache, use_cache=True)
+        return result.logits, *(t for layer in cache.layers for t in (layer.keys, layer.values))
+
+
+def export_encoder(name, path):
     source, kind, inputs = MODELS[name]
     model = getattr(transformers, kind).from_pretrained(source)
     model.config.use_cache = False
@@ -41,21 +54,53 @@ def export(name, path):
     if name == BY_DYNAMO:
         lengths = tuple({1: torch.export.Dim.AUTO} for _ in inputs)
         exporter = {"dynamo": True, "external_data": False, "dynamic_shapes": (lengths,)}
-    partial = path.with_suffix(".partial")
     torch.onnx.export(
         FirstOutput(model, list(inputs)).eval(),
         tuple(inputs.values()),
-        str(partial),
+        str(path),
         input_names=list(inputs),
         output_names=["output"],
         **exporter,
     )
+
+
+def export_decoder(model, path, **exporter):
+    config, new, old = model.config, 3, 5
+    caches = [f"{n}.{kind}" for n in range(config.num_hidden_layers) for kind in ("key", "value")]
+    lengths = dict.fromkeys(("input_ids", "attention_mask", "position_ids"), "sequence_length")
+    lengths["attention_mask"] = "past_sequence_length + sequence_length"
+    axes = {name: {0: "batch_size", 1: length} for name, length in lengths.items()}
+    axes |= {f"past_key_values.{c}": {0: "batch_size", 2: "past_sequence_length"} for c in caches}
+    example = (
+        torch.ones(2, new, dtype=torch.int64),
+        torch.ones(2, old + new, dtype=torch.int64),
+        torch.arange(old, old + new).repeat(2, 1),
+        *(torch.zeros(2, config.num_key_value_heads, old, config.head_dim) for _ in caches),
+    )
+    torch.onnx.export(
+        WithPast(model).eval(),
+        example,
+        str(path),
+        input_names=list(axes),
+        output_names=["logits", *(f"present.{cache}" for cache in caches)],
+        dynamic_axes=axes,
+        **{"dynamo": False, "opset_version": 17, **exporter},
+    )
+
+
+def export(name, path):
+    partial = path.with_suffix(".partial")
+    if name in DECODERS:
+        kind = transformers.AutoModelForCausalLM
+        export_decoder(kind.from_pretrained(DECODERS[name], dtype=torch.float32), partial)
+    else:
+        export_encoder(name, partial)
     partial.rename(path)
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[2:] or MODELS:
+    for name in sys.argv[2:] or [*MODELS, *DECODERS]:
         if not (folder / f"{name}.onnx").exists():
             export(name, folder / f"{name}.onnx")
