@@ -15,6 +15,7 @@ VENDOR_ID = 0x19E5
 # The kernel keeps this many bytes of a process's name.
 _NAME_LENGTH = 15
 _POLL_S = 0.1
+_DUO_CHIP_BOARD_ID = 0x64  # ours
 
 
 class ChipView:
@@ -36,6 +37,13 @@ class ChipView:
     def npu_name(self) -> str | None:
         """What tells one A3 chip from another, since all have one name."""
         return self.model.name.rpartition("_")[2] if self.model.family == "A3" else None
+
+    @property
+    def board_id(self) -> int:
+        """A Duo card's id is not its chips': MindCluster would take a chip with it for an A3."""
+        board = self.model.board
+        is_duo = self.model.family == "310P" and board.chips_per_card > 1
+        return _DUO_CHIP_BOARD_ID if is_duo else board.board_id
 
     @property
     def answers(self) -> bool:
@@ -85,6 +93,12 @@ class ChipView:
     def vector_percent(self) -> int | None:
         load = self.device.aicore_percent
         return None if load is None else load // 3
+
+    @property
+    def cube_percent(self) -> int | None:
+        """Only where the cube is a core of its own."""
+        is_split = self.has_hbm and self.model.cores.vector_cores
+        return self.device.aicore_percent if is_split else None
 
     @property
     def bandwidth_percent(self) -> int | None:

@@ -11,13 +11,13 @@ from tests.support import reference
 
 STANDARD = {"id", "model_name", "vdie_id", "pcie_bus_info", "namespace", "pod_name"}
 STANDARD |= {"container_name"}
-EXTRA = {
-    "npu_chip_info_name": {"name"},
+# The labels that a metric has beyond those, or lacks of them.
+DIFFERENT = {
+    "npu_chip_info_name": {"name", "model_name"},
+    "npu_container_info": {"id", "npuID", "containerID", "containerName"},
     "npu_chip_info_serial_number": {"serial_number"},
     "npu_chip_info_process_info": {"process_id", "container_id"},
 }
-# Traffic, optics and containers are not simulated.
-LEFT_OUT = ("_hccs_", "_pcie_", "_optical_", "_mac_", "_roce_", "info_bandwidth_", "container_")
 
 
 def scrape(daemon):
@@ -55,7 +55,10 @@ def test_the_names_are_those_of_the_real_exporter(npu, daemon):
     npu.ok("inject 80E18005 -i 0")
     npu.ok("inject 80E01809 -i 0")
     ours |= {sample.name for sample in scrape(daemon)}
-    assert ours == {name for name in real if not any(part in name for part in LEFT_OUT)}
+    # The reference's table shortens these.
+    real |= {f"npu_chip_info_hccs_bandwidth_info_total_{way}" for way in ("rx", "tx")}
+    real |= {f"npu_chip_optical_{end}" for end in ("temp", "vcc", "rx_power_N", "tx_power_N")}
+    assert {re.sub(r"(hccs.*|power)_\d$", r"\1_N", name) for name in ours} == real
 
 
 def test_all_are_gauges_with_the_standard_labels_and_wall_time(npu, daemon):
@@ -65,9 +68,10 @@ def test_all_are_gauges_with_the_standard_labels_and_wall_time(npu, daemon):
     text = daemon.http("/metrics")[1]
     assert set(re.findall(r"^# TYPE \w+ (.*)", text, re.M)) == {"gauge"}
     for sample in samples(text):
-        if sample.name.startswith("npu_chip_"):
-            assert set(sample.labels) == STANDARD | EXTRA.get(sample.name, set())
-            assert sample.labels["model_name"] == "910B3-Ascend-V1"
+        if not sample.name.startswith(("machine_", "npu_exporter_")):
+            usual = {"pcie_bw_type"} if "_pcie_" in sample.name else set()
+            assert set(sample.labels) == STANDARD ^ DIFFERENT.get(sample.name, usual)
+            assert sample.labels.get("model_name", sample.labels.get("name")) == "910B3-Ascend-V1"
             assert re.fullmatch(r"[0-9A-F]{8}(-[0-9A-F]{8}){4}", sample.labels["vdie_id"])
             assert before - 0.01 <= sample.timestamp <= time.time()
         else:
@@ -105,7 +109,8 @@ def test_health_is_inverted_and_a_warning_is_unhealthy(npu, daemon):
     npu.ok("inject query-failure -i 2")
     assert [npu.device(d)["health"] for d in range(3)] == ["OK", "Warning", "UNKNOWN"]
     assert [chip(daemon, d)["health_status"] for d in range(3)] == [1, 0, -1]
-    assert {chip(daemon, 2)[name] for name in ("temperature", "hbm_used_memory", "power")} == {-1}
+    unknown = dict.fromkeys(("health_status", "link_status", "network_status"), -1)
+    assert chip(daemon, 2) == unknown | {"name": 1, "serial_number": 1}
     counts = machine(daemon)
     assert [counts[f"{word}_npu_nums"] for word in ("healthy", "unhealthy", "unknown")] == [6, 1, 1]
 
@@ -134,11 +139,47 @@ def test_the_link_is_as_hccn_tool_tells(npu, daemon):
         values = chip(daemon, 4)
         return [values[n] for n in ("link_status", "network_status", "link_speed", "link_up_num")]
 
-    assert link() == [1, 1, 25_000, 1]
+    assert link() == [1, 1, 200_000, 1]
     npu.ok("inject link-down -i 4")
     assert link() == [0, 0, 0, 1]
     npu.ok("repair link -i 4")
-    assert link() == [1, 1, 25_000, 2]
+    assert link() == [1, 1, 200_000, 2]
+
+
+def test_links_carry_the_work_that_spans_chips_and_their_counts_never_fall(npu, daemon):
+    npu.ok("job start train -i 0,1 --virtual")
+    npu.ok("job start alone -i 2 --virtual")
+    npu.ok("clock advance 10s")
+    busy, alone = chip(daemon, 0), chip(daemon, 2)
+    assert busy["roce_tx_all_pkt_num"] * 4096 == pytest.approx(busy["bandwidth_tx"] * 10e6)
+    assert busy["bandwidth_tx"] > 0 < busy["hccs_statistic_info_tx_cnt_7"]
+    assert alone["bandwidth_tx"] == alone["roce_tx_all_pkt_num"] == busy["mac_rx_bad_pkt_num"] == 0
+    npu.ok("job kill train")
+    npu.ok("clock advance 1h")
+    after = chip(daemon, 0)
+    assert (after["bandwidth_tx"], after["roce_tx_all_pkt_num"]) == (0, busy["roce_tx_all_pkt_num"])
+
+
+def test_a_bad_link_shows_in_its_light_and_its_errors(npu, daemon):
+    def dim_lanes(device):
+        return sum(chip(daemon, device)[f"optical_rx_power_{n}"] < 0.1445 for n in range(4))
+
+    npu.ok("job start train -i 0,1 --virtual")
+    npu.ok("inject link-degraded -i 1")
+    npu.ok("inject link-down -i 2")
+    npu.ok("clock advance 1m")
+    assert [dim_lanes(device) for device in range(3)] == [0, 1, 4]
+    assert chip(daemon, 0)["mac_rx_bad_pkt_num"] == 0 < chip(daemon, 1)["mac_rx_bad_pkt_num"]
+
+
+def test_a_job_is_a_container_on_its_chips(npu, daemon):
+    npu.ok("job start train -i 3 --virtual")
+    found = {s.name: s for s in scrape(daemon) if "container" in s.name}
+    assert found["npu_container_info"].labels["npuID"] == "3"
+    assert found["container_npu_utilization"].value == 90
+    assert found["container_npu_used_memory"].value == chip(daemon, 3)["hbm_used_memory"]
+    pods = {s.labels["id"]: s.labels["pod_name"] for s in scrape(daemon) if "health_s" in s.name}
+    assert (pods["2"], pods["3"]) == ("", "train")
 
 
 def test_a_lost_chip_goes_and_no_id_shifts(npu, daemon):

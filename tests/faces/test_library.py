@@ -129,7 +129,7 @@ def test_figures_are_those_of_npu_info_in_the_library_s_units(npu, dcmi):
     assert dcmi.code("get_device_ecc_info", 2, 0, 2, ecc) == 0
     assert list(ecc) == [1, 9, 0, 9, 0, 0, 0, 77, 77]
     assert len({bytes(dcmi.get("device_die_v2", d, 0, 1, kind=U * 5)) for d in range(8)}) == 8
-    assert [dcmi.get(f"device_{n}", 2, 0) for n in ("boot_status", "network_health")] == [3, 0]
+    assert [dcmi.get(f"device_{n}", 2, 0) for n in ("boot_status", "network_health")] == [16, 0]
 
 
 def test_ids_on_cards_of_two_chips(npu, dcmi):
@@ -169,7 +169,7 @@ def test_failures_have_the_real_codes(npu, dcmi):
     assert dcmi.code("init") == -8020
     assert [dcmi.fails("device_temperature", card, 0) for card in (9, 1, 2)] == [
         -8007,
-        -8008,
+        -8012,
         -8010,
     ]
     health, count = U(), c.c_int()
@@ -178,6 +178,52 @@ def test_failures_have_the_real_codes(npu, dcmi):
     assert dcmi.code("get_card_list", c.byref(count), (c.c_int * 2)(), 2) == -8001
     assert dcmi.fails("device_utilization_rate", 0, 0, 99) == -8001
     assert dcmi.fails("device_aicore_info", 0, 0) == dcmi.raw.dcmiv2_init() == -8255
+
+
+def test_logic_ids_stay_for_a_running_process_and_a_new_one_numbers_afresh(npu, dcmi):
+    assert dcmi.get("device_logicid_from_phyid", 5) == 5
+    npu.ok("inject card-drop -i 2")
+    eventually(lambda: dcmi.fails("device_health", 2, 0) == -8012)
+    assert dcmi.fails("device_phyid_from_logicid", 2) == -8012
+    assert dcmi.get("device_logicid_from_phyid", 5) == dcmi.get("device_phyid_from_logicid", 5) == 5
+    program = """if True:
+        import ctypes
+        ctypes.CDLL("libdcmi.so").dcmi_get_device_logic_id(number := (ctypes.c_int * 1)(), 5, 0)
+        print(*number)
+    """
+    assert under_exec(npu, sys.executable, "-c", program).stdout == "4\n"
+
+
+def test_what_mindcluster_asks_beside_the_readings(npu, dcmi):
+    npu.ok("job start train -i 3 --virtual")
+    text, (address, mask) = c.create_string_buffer(64), ((U8 * 20)() for _ in range(2))
+    assert dcmi.code("get_dcmi_version", text, 64) == 0 and text.value == b"25.5.1"
+    assert dcmi.code("get_device_ip", 3, 0, 1, 0, address, mask) == 0
+    assert (address[:4], mask[:4], address[16:]) == ([192, 0, 2, 13], [255, 255, 255, 0], [0] * 4)
+    assert dcmi.get("device_gateway", 3, 0, 1, 0, kind=U8 * 20)[:4] == [192, 0, 2, 1]
+    label = dcmi.get("card_elabel_v2", 3, kind=c.c_char * 256 * 5)
+    assert (label[2].value, label[4].value.decode()) == (b"Huawei", npu.device(3)["serial_number"])
+    rates = [dcmi.get("device_utilization_rate", 3, 0, selector) for selector in (14, 12, 2, 13)]
+    assert dcmi.get("device_multi_utilization_rate", 3, 0, kind=U * 12)[:4] == rates
+    assert rates[0] == 90 and dcmi.code("get_product_type", 3, 0, text, 64) == -8255
+
+
+def test_a_duo_s_chip_does_not_pass_for_an_a3(npu, dcmi):
+    npu.ok("init --preset 310p3-duo --yes")
+    text = c.create_string_buffer(64)
+    assert dcmi.code("get_product_type", 1536, 0, text, 64) == 0 and text.value == b"Atlas 300I Duo"
+    assert dcmi.get("device_board_info", 1536, 0, kind=U * 4)[0] != 0xB1
+    assert dcmi.get("device_board_id", 1536, 0) != 0xB1
+    assert "0xb1" in npu.ok("smi info -t board -i 1536")
+
+
+def test_a_severity_filter_passes_that_level_and_higher(npu, dcmi):
+    event, wanted = Event(), Filter(2, 0, 1)
+    assert dcmi.code("get_fault_event", -1, -1, 0, wanted, c.byref(event)) == -8006
+    npu.ok("inject ecc-correctable -i 3")
+    npu.ok("inject fw-hang -i 4")
+    assert dcmi.code("get_fault_event", -1, -1, 30_000, wanted, c.byref(event)) == 0
+    assert (event.fault.device, event.fault.severity) == (4, 2)
 
 
 def test_it_is_never_a_second_behind_even_when_only_time_passes(npu, dcmi):

@@ -1,6 +1,7 @@
 """Fault events for subscribers, found as changes in the error log."""
 
 from collections import deque
+from collections.abc import Mapping
 from struct import pack
 
 from npucli.faces.view import View
@@ -13,15 +14,14 @@ _MOST_KEPT = 1024
 
 
 class EventQueue:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, logic_ids: Mapping[int, int]) -> None:
         self._server = server
         self._view: View | None = None
         self._rows: dict[tuple[int | None, str], ErrorInfo] = {}
         # Each with its serial number and its device.
         self._events: deque[tuple[int, int | None, bytes]] = deque(maxlen=_MOST_KEPT)
         self._serial = 0
-        # Remembered, so that a chip that is lost keeps the id that its subscriber knows.
-        self._logic_ids: dict[int | None, int] = {}
+        self._logic_ids = logic_ids
 
     def catch_up(self, view: View) -> int:
         """Queue what has happened by the time of a view, and give the last serial number."""
@@ -30,7 +30,6 @@ class EventQueue:
             rows = {(row.device, row.event_id): row for row in errors if row.event_id}
             for key, row in rows.items() if self._view else ():
                 self._compare(view, self._rows.get(key), row)
-            self._logic_ids |= {chip.device.id: chip.logic_id for chip in view.chips}
             self._view, self._rows = view, rows
         return self._serial
 
@@ -46,7 +45,7 @@ class EventQueue:
             self._add(row, _RECOVERED, view.summary.time)
 
     def _add(self, row: ErrorInfo, assertion: int, when: str | None) -> None:
-        assert row.event_id and when
+        assert row.event_id and when and row.device is not None
         self._serial += 1
         event_id, name = int(row.event_id, 16), row.description.encode()[:255]
         logic_id, node_type = self._logic_ids.get(row.device, row.device), event_id >> 17 & 0xFF

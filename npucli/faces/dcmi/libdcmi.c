@@ -34,6 +34,7 @@ enum {
     MOST_BYTES = 4096,
     MOST_PROCESSES = 32,
     PROCESS_BYTES = 16,
+    ADDRESS_BYTES = 20,
     HEALTH_UNKNOWN = 4,
 };
 
@@ -178,6 +179,15 @@ int dcmi_get_driver_version(char *version, unsigned length) {
     return query_list("driver_version", 0, 0, 0, 1, length, NULL, version);
 }
 
+/* The library is released with the driver, and has its version. */
+int dcmi_get_dcmi_version(char *version, unsigned length) {
+    return dcmi_get_driver_version(version, length);
+}
+
+int dcmi_get_card_elabel_v2(int card, void *label) {
+    return query("label", card, 0, 0, label);
+}
+
 int dcmi_get_card_list(int *count, int *cards, int length) {
     if (!count) return INVALID_PARAMETER;
     return query_list("card_list", 0, 0, 0, sizeof(int), length, count, cards);
@@ -211,12 +221,41 @@ int dcmi_get_device_phyid_from_logicid(unsigned logic_id, unsigned *physical_id)
     return query("physical_id", logic_id, 0, 0, physical_id);
 }
 
-int dcmi_get_card_id_device_id_from_logicid(int *card, int *device, unsigned logic_id) {
+int dcmi_get_device_logicid_from_phyid(unsigned physical_id, unsigned *logic_id) {
+    return query("logic_id_of_physical", physical_id, 0, 0, logic_id);
+}
+
+static int query_place(const char *name, unsigned id, int *card, int *device) {
     int ids[2];
     if (!card || !device) return INVALID_PARAMETER;
-    int code = query("card_and_chip", logic_id, 0, 0, ids);
+    int code = query(name, id, 0, 0, ids);
     if (code == 0) *card = ids[0], *device = ids[1];
     return code;
+}
+
+int dcmi_get_card_id_device_id_from_logicid(int *card, int *device, unsigned logic_id) {
+    return query_place("card_and_chip", logic_id, card, device);
+}
+
+int dcmi_get_card_id_device_id_from_phyid(int *card, int *device, unsigned physical_id) {
+    return query_place("card_and_chip_of_physical", physical_id, card, device);
+}
+
+int dcmi_get_product_type(int card, int device, char *text, int size) {
+    return query_list("product_type", card, device, 0, 1, size, NULL, text);
+}
+
+/* A chip has one port of a type. */
+int dcmi_get_device_ip(int card, int device, int port_type, int port, void *address, void *mask) {
+    unsigned char both[2][ADDRESS_BYTES];
+    if (port || !address || !mask) return INVALID_PARAMETER;
+    int code = query("address", card, device, port_type, both);
+    if (code == 0) memcpy(address, both[0], ADDRESS_BYTES), memcpy(mask, both[1], ADDRESS_BYTES);
+    return code;
+}
+
+int dcmi_get_device_gateway(int card, int device, int port_type, int port, void *address) {
+    return port ? INVALID_PARAMETER : query("gateway", card, device, port_type, address);
 }
 
 #define QUERY(function, name) \
@@ -241,6 +280,7 @@ QUERY(get_device_memory_info_v2, "ddr_info_v2")
 QUERY(get_device_memory_info_v3, "ddr_info_v3")
 QUERY(get_device_network_health, "network_health")
 QUERY(get_device_boot_status, "boot_status")
+QUERY(get_device_multi_utilization_rate, "all_utilization")
 TYPED_QUERY(get_device_die_v2, "die_id")
 TYPED_QUERY(get_device_frequency, "frequency")
 TYPED_QUERY(get_device_utilization_rate, "utilization")
@@ -305,9 +345,10 @@ struct subscription {
     void (*handler)(struct event *);
 };
 
+/* A severity stands for that level and all that are worse. */
 static int passes(const struct event_filter *filter, const struct event *event) {
     return (!(filter->flags & BY_ID) || filter->event_id == event->fault.event_id) &&
-           (!(filter->flags & BY_SEVERITY) || filter->severity == event->fault.severity) &&
+           (!(filter->flags & BY_SEVERITY) || filter->severity <= event->fault.severity) &&
            (!(filter->flags & BY_NODE_TYPE) || filter->node_type == event->fault.node_type);
 }
 
@@ -372,19 +413,13 @@ int dcmi_subscribe_fault_event(int card, int device, struct event_filter filter,
 
 UNSUPPORTED(dcmi_create_vdevice)
 UNSUPPORTED(dcmi_get_affinity_cpu_info_by_device_id)
-UNSUPPORTED(dcmi_get_card_id_device_id_from_phyid)
-UNSUPPORTED(dcmi_get_dcmi_version)
 UNSUPPORTED(dcmi_get_device_aicore_info)
 UNSUPPORTED(dcmi_get_device_aicpu_info)
 UNSUPPORTED(dcmi_get_device_die)
 UNSUPPORTED(dcmi_get_device_dvpp_ratio_info)
 UNSUPPORTED(dcmi_get_device_fan_count)
 UNSUPPORTED(dcmi_get_device_fan_speed)
-UNSUPPORTED(dcmi_get_device_gateway)
 UNSUPPORTED(dcmi_get_device_info)
-UNSUPPORTED(dcmi_get_device_ip)
-UNSUPPORTED(dcmi_get_device_logicid_from_phyid)
-UNSUPPORTED(dcmi_get_device_multi_utilization_rate)
 UNSUPPORTED(dcmi_get_device_outband_channel_state)
 UNSUPPORTED(dcmi_get_device_pcie_info)
 UNSUPPORTED(dcmi_get_hccs_link_bandwidth_info)
@@ -395,7 +430,6 @@ UNSUPPORTED(dcmi_get_netdev_brother_device)
 UNSUPPORTED(dcmi_get_npu_work_mode)
 UNSUPPORTED(dcmi_get_pcie_info)
 UNSUPPORTED(dcmi_get_pcie_link_bandwidth_info)
-UNSUPPORTED(dcmi_get_product_type)
 UNSUPPORTED(dcmi_get_spod_node_status)
 UNSUPPORTED(dcmi_get_topo_info_by_device_id)
 UNSUPPORTED(dcmi_pre_reset_soc)

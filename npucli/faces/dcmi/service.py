@@ -6,7 +6,8 @@ from contextlib import suppress
 from struct import pack
 
 from npucli.errors import NpuError
-from npucli.faces.dcmi.calls import INTERNAL_ERROR, NOT_PERMITTED, Calls, Failed
+from npucli.faces.dcmi.calls import Calls
+from npucli.faces.dcmi.readings import INTERNAL_ERROR, NOT_PERMITTED, Failed
 from npucli.server import open_server
 from npucli.text import plain
 

@@ -117,7 +117,7 @@ def _chip_board(chip: ChipView) -> Pairs:
         **({} if chip.npu_name else {"Chip Type": "Ascend"}),
         "Chip Name": chip.name,
         "Chip Version": "V1",
-        "Board ID": f"0x{chip.model.board.board_id:02x}",
+        "Board ID": f"0x{chip.board_id:02x}",
         "PCB ID": None,
         "BOM ID": 1,
         "VDie ID": die("vdie"),
@@ -130,7 +130,7 @@ def _chip_board(chip: ChipView) -> Pairs:
 
 def _usages(view: View, chip: ChipView) -> Pairs:
     load, family = chip.device.aicore_percent, chip.model.family
-    is_split = family in ("A2", "A3")
+    is_split = chip.cube_percent is not None
     values: Pairs = {
         "DDR Capacity(MB)": chip.ddr_mb[1],
         "DDR Usage Rate(%)": percent(*chip.ddr_mb),
