@@ -32,7 +32,13 @@ settings.load_profile("seeded")
 def private_session(tmp_path_factory):
     """No test, and no fixture of a wider scope, sees the user's own state or settings."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("NPU_STATE", "NPU_SERVER", "NPU_TOKEN", "ASCEND_RT_VISIBLE_DEVICES"):
+        for name in (
+            "NPU_STATE",
+            "NPU_SERVER",
+            "NPU_TOKEN",
+            "NPU_ALERTS",
+            "ASCEND_RT_VISIBLE_DEVICES",
+        ):
             patch.delenv(name, raising=False)
         for name in ("XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))

@@ -13,9 +13,7 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import ROOT, eventually
-
-RULES = ROOT / "state" / "alerts.yml"
+from tests.support import eventually
 
 
 def program(name):
@@ -84,7 +82,8 @@ class Recording:
         ]
         step = f"{self.STEP_S}s"
         test = {"interval": step, "input_series": series, "promql_expr_test": self._expected}
-        document = {"rule_files": [str(RULES)], "evaluation_interval": step, "tests": [test]}
+        (rules := folder / "npu.rules.yml").write_text(self._daemon.ok("serve --alert-rules"))
+        document = {"rule_files": [str(rules)], "evaluation_interval": step, "tests": [test]}
         (path := folder / "recording.json").write_text(json.dumps(document))
         exit_code, said = promtool("test", "rules", path)
         assert exit_code == 0, said

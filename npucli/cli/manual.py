@@ -27,6 +27,7 @@ _ENVIRONMENT = [
     ("NPU_STATE", "The server's file. By default, $XDG_STATE_HOME/npu/server.db."),
     ("NPU_SERVER", "The URL of a daemon to use in place of a file."),
     ("NPU_TOKEN", "The token for that daemon."),
+    ("NPU_ALERTS", "A file of changes to the alert rules, for Prometheus and for drills."),
     ("ASCEND_RT_VISIBLE_DEVICES", "The devices that run and profile see, renumbered from 0."),
     ("NO_COLOR", "If set, nothing is coloured."),
 ]

@@ -1,14 +1,16 @@
 """The shipped rules, judged by promtool on our own scrapes, and by a real Prometheus."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from npucli.catalog.shipped import shipped_names
 from npucli.drills.scenario.plan import Drill
 from npucli.units import MINUTE
-from tests.prometheus import RULES, Recording, promtool, scraping
+from tests.prometheus import Recording, promtool, scraping
 from tests.serving import as_process
 from tests.support import eventually
 
@@ -52,11 +54,54 @@ def test_every_alert_names_a_next_step_whose_commands_exist(npu):
         npu.ok(command, "--help")
 
 
+CHANGES = """
+[alert.NpuLinkDown]
+for = "1m"
+[alert.NpuWorkStopped]
+enabled = false
+[alert.NpuWarm]
+signal = "temperature_c"
+threshold = 60
+summary = '$subject: "{{ oops" {$value} 热'
+"""
+
+
+def test_a_user_s_file_changes_adds_and_removes_rules(npu, tmp_path, monkeypatch):
+    (tmp_path / "mine.toml").write_text(CHANGES)
+    monkeypatch.setenv("NPU_ALERTS", str(tmp_path / "mine.toml"))
+    listed = yaml.safe_load(npu.ok("serve --alert-rules"))["groups"][0]["rules"]
+    rules = {rule.get("alert"): rule for rule in listed}
+    assert rules["NpuLinkDown"]["for"] == "60s" and "NpuWorkStopped" not in rules
+    assert rules["NpuLinkDown"]["labels"] == {"severity": "critical"}
+    assert rules["NpuWarm"]["expr"].endswith(">= 60")
+    assert rules["NpuOverheating"]["expr"].endswith(">= 95")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[alert.NpuLinkDwn]\nfor = '1m'", "Did you mean 'NpuLinkDown'"),
+        ("[alert.NpuLinkDown]\nthreshold = 3", "line 2"),
+        ("[alert.Hot]\nsignal = 'temperature'", "Did you mean 'temperature_c'"),
+        ("[alert.Hot]\nsignal = 'temperature_c'", "needs a threshold"),
+        ("[alert.'a b']\nsignal = 'missing'", "no name"),
+        ("format = 2", "Upgrade"),
+    ],
+)
+def test_a_mistake_in_the_rules_is_named(npu, tmp_path, text, words):
+    (tmp_path / "mine.toml").write_text(text)
+    error = npu.fails(2, "serve --alert-rules --alerts", tmp_path / "mine.toml")
+    assert words in error["message"] + error["hint"]
+
+
 @external
-def test_promtool_accepts_the_rules():
+def test_promtool_accepts_the_rules(npu, tmp_path):
+    (changes := tmp_path / "mine.toml").write_text(CHANGES)
+    (mine := tmp_path / "mine.yml").write_text(npu.ok("serve --alert-rules --alerts", changes))
+    (rules := tmp_path / "npu.rules.yml").write_text(npu.ok("serve --alert-rules"))
     for arguments in (
-        ("check", "rules", "--lint-fatal", RULES),
-        ("test", "rules", Path(__file__).with_name("alerts.test.yml")),
+        ("check", "rules", "--lint-fatal", rules, mine),
+        ("test", "rules", shutil.copy(Path(__file__).with_name("alerts.test.yml"), tmp_path)),
     ):
         exit_code, said = promtool(*arguments)
         assert exit_code == 0, said

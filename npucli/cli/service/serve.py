@@ -4,11 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from npucli.catalog.shipped import shipped
 from npucli.cli.base import App, command
 from npucli.cli.options import Number
 from npucli.errors import BadInput, StateError
-from npucli.host.reading import read_text
 from npucli.server import LocalServer, open_file
 from npucli.server.wire import DEFAULT_PORT
 from npucli.text import plain
@@ -41,6 +39,7 @@ def own_state(app: App) -> LocalServer:
 @click.option("--tls-cert", type=click.Path(), metavar="FILE", help="Serve HTTPS: a PEM chain.")
 @click.option("--tls-key", type=click.Path(), metavar="FILE", help="The certificate's key.")
 @click.option("--alert-rules", is_flag=True, help="Print the Prometheus rules, and serve nothing.")
+@click.option("--alerts", type=click.Path(), metavar="FILE", help="Your changes to those rules.")
 def serve(
     app: App,
     host: str,
@@ -49,6 +48,7 @@ def serve(
     tls_cert: str | None,
     tls_key: str | None,
     alert_rules: bool,
+    alerts: str | None,
 ) -> None:
     """Serve this state to `npu --server`, to Prometheus at /metrics, and as JSON routes under /v1.
 
@@ -63,9 +63,14 @@ def serve(
     if alert_rules:
         if (host, port) != (_LOOPBACK, DEFAULT_PORT) or open_metrics or tls_cert or tls_key:
             raise click.UsageError("--alert-rules serves nothing, so it takes no other option.")
-        rules = read_text(shipped("state", "alerts.yml"))
+        from npucli.catalog.alerts import load_rules
+        from npucli.faces.metrics.rules import rule_file
+
+        rules = rule_file(load_rules(alerts))
         app.show({"rules": rules}, lambda _: click.echo(rules, nl=False))
         return
+    if alerts is not None:
+        raise click.UsageError("--alerts needs --alert-rules: Prometheus evaluates the rules.")
     if (tls_cert is None) != (tls_key is None):
         raise click.UsageError("Give both --tls-cert and --tls-key.")
     try:

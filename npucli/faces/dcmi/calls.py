@@ -45,10 +45,8 @@ class Calls:
         if self._view is None or time.monotonic() - self._viewed_s > _FRESH_S:
             self._view, self._viewed_s = View(self._server), time.monotonic()
             for chip in self._view.chips:
-                unused = max(self._logic_ids.values(), default=-1) + 1
-                chip.logic_id = self._logic_ids.setdefault(
-                    chip.device.id, max(chip.logic_id, unused)
-                )
+                unused = max(chip.logic_id, max(self._logic_ids.values(), default=-1) + 1)
+                chip.logic_id = self._logic_ids.setdefault(chip.device.id, unused)
         return self._view
 
     def answer(self, name: str, first: int, second: int, third: int) -> bytes:
