@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from npucli.catalog.boards import Board, Power, Thermal
 
@@ -131,6 +132,10 @@ class Timing(Struct, frozen=True, kw_only=True):
     # The kinds of kernel that these figures were fitted to, and the chips that ran them.
     measured: tuple[Measured, ...] = ()
     measured_on: tuple[str, ...] = ()
+
+    def unmeasured(self) -> "Timing":
+        """The same figures, lent to a chip that nothing is known of."""
+        return replace(self, measured=(), measured_on=())
 
 
 class Chip(Struct, frozen=True, kw_only=True):

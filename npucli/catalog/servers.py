@@ -49,6 +49,8 @@ class Slot(Struct, frozen=True, kw_only=True):
     power_offset_w: float
     # A cloned table may show no power for one chip among others that have it.
     has_meter: bool = True
+    # A cloned table may end before it tells of this chip's processes.
+    has_known_processes: bool = True
     # Used and total, as an offset from those that buffers take.
     hugepages: tuple[int, int] = (0, 0)
 

@@ -55,7 +55,7 @@ class ChipView:
 
     @property
     def has_mcu(self) -> bool:
-        return self.model.family != "310B"
+        return self.model.family not in ("310B", "950")
 
     @property
     def memory_mb(self) -> tuple[int, int]:

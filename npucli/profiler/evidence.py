@@ -22,11 +22,21 @@ def is_measured(work: Work, chip: Chip) -> bool:
     return chip.name in chip.timing.measured_on and kind_of(work) in chip.timing.measured
 
 
+def borrowed(chip: Chip) -> str | None:
+    """What every time must say, where neither the chip nor a near kin was measured."""
+    if chip.timing.measured_on:
+        return None
+    return (
+        f"No measurement stands behind the speed of the {chip.board.display_name or chip.name}: "
+        "its times are estimates, with timing figures borrowed from another chip."
+    )
+
+
 def notes(works: list[Work], chip: Chip) -> list[str]:
     """What a reader should know before trusting the times."""
     timing, found = chip.timing, []
-    if not timing.measured_on:
-        return [f"No measurement stands behind the timing figures of the {chip.name}."]
+    if caveat := borrowed(chip):
+        return [caveat]
     if chip.name not in timing.measured_on:
         found.append(
             f"The {chip.name} was never measured: its timing figures were fitted on the "

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 from dataclasses import dataclass, field
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from npucli.errors import BadInput
 from npucli.faces.clone import read_clone
 from tests.faces.helpers import MIB, clone, values
-from tests.support import FIXTURES
+from tests.support import FIXTURES, reference
 
 PID_LIMIT = 4_194_304
 
@@ -333,6 +334,56 @@ def test_a_table_keeps_its_own_layout_until_the_driver_changes(blank):
 def test_an_unknown_chip_keeps_its_name_and_says_what_stands_in(blank):
     result = clone(blank, text := table([Card(0)], name="910Z9"))
     assert "simulated as a 910B3" in result.stderr and blank.ok("smi info") == text
+    assert "speed of the 910Z9" in blank("run relu 4").stderr
+
+
+def test_a_paste_cut_anywhere_says_so_and_calls_no_card_idle_that_it_did_not_see(blank):
+    second_chip = HOST.index("| 3     910B3")
+    for end in range(second_chip, HOST.rindex("No running") + 9, 13):
+        assert read_clone(HOST[:end], "x").notes, HOST[:end]
+    result = clone(blank, text := HOST[: HOST.index("| No running")], "--keep-pids")
+    assert "ends before NPU 5, 7" in result.stderr and blank.ok("smi info") == text
+    assert "No process" not in blank.ok("smi info -t proc-mem -i 5")
+    blank.ok("job start late --card 7 --memory 1G --virtual")
+    assert "late" in blank.ok("smi info")
+    assert read_clone(HOST, "x").notes == []
+
+
+@pytest.mark.parametrize("mask", ["0000:xx:00.0", "XXXX:XX:XX.X", "************", "<redacted>  "])
+def test_masked_ids_get_stand_ins_that_nothing_else_has(blank, mask):
+    text = table([Card(4, processes=[("xxxx", "python", 9)]), Card(5), Card(0)])
+    result = clone(blank, text.replace("0000:05:00.0", mask).replace("0000:06:00.0", mask))
+    assert "Bus ids are masked" in result.stderr and "Process ids are masked" in result.stderr
+    buses = [device["bus_id"] for device in blank.json("info")["devices"]]
+    assert buses == ["0000:02:00.0", "0000:03:00.0", "0000:01:00.0"]
+
+
+def test_a_slice_has_its_share_of_the_chip_and_of_its_speed(blank):
+    def time_ms(name):
+        text = table([Card(0, used_mb=1160)], name=name).replace("65536", "16384")
+        assert "slice" in clone(blank, text).stderr and blank.ok("smi info") == text
+        return blank.json("profile matmul 2048x2048 2048x2048")["time_ms"]
+
+    assert 3 < 1 / time_ms("910B3") * time_ms("910B3vir05_1c_16g") < 4.5
+    assert values(blank.ok("smi info -t common -i 0"))["Aicore Count"] == "5"
+    assert "no slice vir40" in clone(blank, table([Card(0)], name="910B3vir40")).stderr
+
+
+@pytest.mark.parametrize("preset", ["950pr", "950dt"])
+def test_a_950_has_its_own_table_and_every_timing_says_that_it_is_borrowed(blank, preset):
+    blank.ok(f"init --preset {preset} --devices 2 --busy --virtual --clock manual")
+    text, name = blank.ok("smi info"), f"Ascend{preset.upper()}"
+    clone(blank, re.sub(" +", " ", text), "--keep-pids")
+    assert blank.ok("smi info") == text and f"| 0      | {name}      | OK " in text
+    assert blank.ok("smi info -m").split()[-2:] == ["1", name]
+    for command in ("run relu 4 --precision bf16", "profile relu 4"):
+        assert "borrowed" in blank(command).stderr
+
+
+@pytest.mark.parametrize("name", ["950pr", "vnpu-slice", "cut-off"])
+def test_a_reported_paste_comes_back_as_it_was(blank, name):
+    clone(blank, text := reference("reports", f"{name}.txt").read_text(), "--keep-pids")
+    assert blank.ok("smi info") == text
 
 
 def test_a_container_may_have_only_the_second_chip_of_a_card(blank):

@@ -85,6 +85,7 @@ def run(
 
     from npucli.compiler.targets import open_target
     from npucli.compiler.values import write_arrays
+    from npucli.profiler.evidence import borrowed
     from npucli.runtime.context import Context
     from npucli.runtime.executor import Executor
 
@@ -109,6 +110,8 @@ def run(
     assert report is not None
     if source.seeded and not source.graph.bare and files_of(target) and not app.json:
         app.note(f"note: seeded random data stood in for {', '.join(source.seeded)}.")
+    if caveat := borrowed(executor.context.chip):
+        app.note(f"note: {caveat}")
     _warn(app, report)
     app.show(report, _render)
 

@@ -62,6 +62,8 @@ def learn_layout(table: Table, usual: TableLayout) -> TableLayout:
     if table.card_rule and (joints := _places(table.card_rule, "+")) != bars:
         is_whole = joints[:1] == bars[:1] and joints[-1:] == bars[-1:]
         layout = replace(layout, card_columns=_widths(joints) if is_whole else None)
+    else:
+        layout = replace(layout, card_columns=None)
     if table.banner and table.banner.text.count("|") == 2 and "Version" in table.banner.text:
         banner = table.banner.text[table.banner.text.index("|") :]
         layout = replace(layout, version_at=banner.index("Version"))
@@ -96,5 +98,4 @@ def _process_layout(table: Table, layout: TableLayout, usual: TableLayout) -> Pr
         )
     if usual.processes is None or layout.columns != usual.columns:
         return None
-    # A training server always has that part, so its paste was cut short. Others may lack it.
-    return replace(usual.processes, only_when_busy=not table.has("hbm"))
+    return replace(usual.processes, only_when_busy=True)

@@ -16,8 +16,11 @@ TOKEN = re.compile(r"[|/]|[^\s|/]+")
 _BANNER = re.compile(r"npu-smi\s+(\S+)\s+version:\s*([^\s|]+)", re.IGNORECASE)
 _TITLES = re.compile(r"\|\s*npu(\s+id\s*\|)?\s*name\s*\|\s*health\s*\|", re.IGNORECASE)
 _RULE = re.compile(r"[+|][-=+]{3,}\|?")
-_IDLE = re.compile(r"\|\s*no running processes found in npu\s+[0-9]+\s*\|", re.IGNORECASE)
+_IDLE = re.compile(r"\|\s*no running processes found in npu\s+([0-9]{1,9})\s*\|", re.IGNORECASE)
 _BUS_ID = r"[0-9A-F]{4}:[0-9A-F]{2}:[0-9A-F]{2}\.[0-7]"
+# What people put over a value before they share a table.
+_MASK = re.compile(r".*([*#?]|xx|redacted|hidden|masked).*|[0-9a-f:.]*x[0-9a-fx:.]*", re.IGNORECASE)
+MASKED = "masked"
 
 _CHIP_FIELDS = {
     "npu": "card",
@@ -96,7 +99,8 @@ class ChipRows(Struct, frozen=True):
 class ProcessRow(Struct, frozen=True, kw_only=True):
     line: Line
     place: tuple[int, int]
-    pid: int
+    # None where it is masked.
+    pid: int | None
     name: str
     memory_mb: int
     container_pid: int | None
@@ -117,6 +121,11 @@ class Table(Struct, kw_only=True):
     card_rule: str | None = None
     process_title: Line | None = None
     processes: list[ProcessRow] = []
+    # The cards that the process table tells of, idle ones too.
+    listed_cards: set[int] = set()
+    # The first line that is left out because the paste ends in it, or in its chip.
+    cut_at: Line | None = None
+    ends_with_rule: bool = False
 
     def has(self, field: str) -> bool:
         return any(field in row for row in self.fields)
@@ -136,10 +145,20 @@ def read_table(lines: list[Line], origin: str) -> Table:
         raise body[1].error("some of the table's usual titles are missing")
     _read_banner(table, lines[max(0, starts[0] - 3) : starts[0]])
     split = next((i for i, line in enumerate(body) if "process id" in line.text.lower()), len(body))
-    _read_chips(table, body[2:split])
+    table.ends_with_rule = _RULE.fullmatch(body[-1].text) is not None
+    if body[2:] and _is_cut(body[-1], body[split] if body[split:] else body[0]):
+        table.cut_at = body.pop()
+    _read_chips(table, body[2:split], is_last=not body[split:])
     if body[split:]:
         _read_processes(table, body[split], body[split + 1 :])
     return table
+
+
+def _is_cut(last: Line, title: Line) -> bool:
+    if _RULE.fullmatch(last.text) or _IDLE.fullmatch(last.text):
+        return False
+    least_bars = 5 if last is title else title.text.count("|")
+    return not last.text.endswith("|") or last.text.count("|") < least_bars
 
 
 def _body(lines: list[Line]) -> Iterator[Line]:
@@ -171,13 +190,15 @@ def _fields(title: Line) -> list[str]:
 
 def _read_banner(table: Table, lines: list[Line]) -> None:
     for line in lines:
-        if match := _BANNER.search(line.text):
+        if (match := _BANNER.search(line.text)) and not _MASK.fullmatch(match[2]):
             if not all(re.match(VERSION_PATTERN, version) for version in match.groups()):
                 raise line.error("the version is not one such as 25.5.1 or 24.1.rc3")
             table.banner, table.tool_version, table.driver_version = line, match[1], match[2]
 
 
 def _check(line: Line, field: str, text: str) -> str:
+    if field in ("bus", "pid", "container_pid") and _MASK.fullmatch(text):
+        return MASKED
     if not re.fullmatch(_VALUES.get(field, _NUMBER), text, re.IGNORECASE | re.ASCII):
         meaning = repr(field) if field in "|/" else _MEANINGS.get(field, "a number in range")
         raise line.error(f"{text!r} stands where {meaning} belongs")
@@ -196,7 +217,7 @@ def _values(line: Line, fields: list[str], answers: bool) -> dict[str, str]:
     }
 
 
-def _read_chips(table: Table, lines: list[Line]) -> None:
+def _read_chips(table: Table, lines: list[Line], *, is_last: bool) -> None:
     rows, rule = iter(lines), None
     for line in rows:
         if _RULE.fullmatch(line.text):
@@ -206,6 +227,9 @@ def _read_chips(table: Table, lines: list[Line]) -> None:
             continue
         answers = "unknown" not in line.text.lower()
         upper, lower = _values(line, table.fields[0], answers), next(rows, None)
+        if lower is None and is_last and table.chips:
+            table.cut_at = line
+            break
         if lower is None or _RULE.fullmatch(lower.text):
             raise line.error("the chip's second row is missing")
         chip = ChipRows(line, lower, upper | _values(lower, table.fields[1], answers))
@@ -236,7 +260,9 @@ def _read_processes(table: Table, title: Line, lines: list[Line]) -> None:
     fields = [name for name, _ in process_fields(title) if name != "|"]
     places, rule = {chip.place for chip in table.chips}, None
     for line in lines:
-        if _RULE.fullmatch(line.text) or _IDLE.fullmatch(line.text):
+        if idle := _IDLE.fullmatch(line.text):
+            table.listed_cards.add(int(idle[1]))
+        if idle or _RULE.fullmatch(line.text):
             rule = line.text
             continue
         # A name may be blank or have spaces, so this row is read by its bars.
@@ -252,7 +278,7 @@ def _read_processes(table: Table, title: Line, lines: list[Line]) -> None:
         row = ProcessRow(
             line=line,
             place=(int(values["card"]), int(values.get("chip", 0))),
-            pid=int(values["pid"]),
+            pid=None if values["pid"] == MASKED else int(values["pid"]),
             name=values["name"][:64],
             memory_mb=int(values["memory"]),
             container_pid=int(container_pid) if container_pid.isdigit() else None,
@@ -265,4 +291,5 @@ def _read_processes(table: Table, title: Line, lines: list[Line]) -> None:
         if before and before[0] == row.place[0] and before != row.place:
             table.process_chip_rule = table.process_chip_rule or rule
         table.processes.append(row)
+        table.listed_cards.add(row.place[0])
         rule = None

@@ -12,7 +12,7 @@ from npucli.catalog.servers import MAX_DEVICES, Definition
 from npucli.driver.physics import PAGE_BYTES, RETIRED_LIMIT_PAGES
 from npucli.driver.state import Ecc
 from npucli.errors import BadInput
-from npucli.faces.clone import hardware
+from npucli.faces.clone import gaps, hardware
 from npucli.faces.clone.details import HEALTHS, Detail, read_details
 from npucli.faces.clone.layout import learn_layout
 from npucli.faces.clone.paste import MAX_PASTE_BYTES, lines_of
@@ -55,6 +55,8 @@ def read_clone(
     if version is None:
         version = hardware.likeliest_driver(table, chip)
         notes.append(f"The table gives no version, so the driver is {version}.")
+    gaps.fill_masks(table, notes)
+    unknown = gaps.unknown_cards(table, usual_layout(chip, version), notes)
     details = read_details(lines, table)
     seen = [
         _seen_device(table, device, chip, [d for on, d in details if on == device], notes)
@@ -65,6 +67,8 @@ def read_clone(
     chip, fits = fit_readings(chip, table.chips, working)
     memories = [_divide(table, d, chip, listed[d], seen[d]) for d in range(len(seen))]
     definition = _define(table, chip, version, seed, fits, memories)
+    slots = (replace(s, has_known_processes=s.card not in unknown) for s in definition.slots)
+    definition = replace(definition, slots=tuple(slots))
     if table.driver_version in (None, version):
         definition = replace(definition, table=learn_layout(table, usual_layout(chip, version)))
     for device, memory in enumerate(memories):
@@ -216,7 +220,7 @@ def _processes(
             rows, memory.processes, _shares(load, weights), _shares(aicore, weights), strict=True
         )
         # A pid that one chip lists twice is two processes.
-        repeats: Counter[tuple[int, str]] = Counter()
+        repeats: Counter[tuple[int | None, str]] = Counter()
         for place, (row, held, own_load, own_aicore) in enumerate(parts):
             listing = Listing(
                 name=row.name,

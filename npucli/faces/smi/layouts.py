@@ -71,6 +71,45 @@ HBM_20 = replace(
     processes=None,
 )
 
+# The Ascend 950's have a column for the name, and no chip ids.
+HBM_950 = TableLayout(
+    columns=(8, 18, 15, 53),
+    version_at=51,
+    titles=(
+        "| NPU ID | Name             | Health        "
+        "| Power(W)    Temp(C)           Hugepages-Usage(page) |",
+        "|        |                  | Bus-Id        "
+        "| NPU Util(%) Memory-Usage(MB)  HBM-Usage(MB)         |",
+    ),
+    upper="| card:7 | name:17 | health:14 | power:12 temp:18 pages_used:6 / pages:14 |",
+    lower="|:9 |:19 | bus:14 | aicore:12 ddr_used:5 / ddr:11 hbm_used:6 / hbm:14 |",
+    processes=ProcessLayout(
+        title=f"| NPU ID                    | Process id    {_PROCESS_TITLE} |",
+        row="| card:26 | pid:14 | name:25 | memory:24 |",
+        columns=(27, 15, 53),
+    ),
+)
+
+WIDE_950 = replace(
+    HBM_950,
+    columns=(8, 18, 15, 70),
+    card_columns=(27, 15, 70),
+    titles=(
+        "| NPU ID | Name             | Health        "
+        "| Power(W)              Temp(C)                  Hugepages-Usage(page) |",
+        "|        |                  | Bus-Id        "
+        "| NPU Util(%)           Memory-Usage(MB)         HBM-Usage(MB)         |",
+    ),
+    upper="| card:7 | name:17 | health:14 | power:22 temp:25 pages_used:6 / pages:14 |",
+    lower="|:9 |:19 | bus:14 | aicore:22 ddr_used:6 / ddr:17 hbm_used:6 / hbm:14 |",
+    processes=ProcessLayout(
+        title="| NPU ID                    | Process id    "
+        "| Process name       | Process memory(MB)    | Process id in container |",
+        row="| card:26 | pid:14 | name:19 | memory:22 | container_pid:24 |",
+        columns=(27, 15, 70),
+    ),
+)
+
 DDR = TableLayout(
     columns=(31, 17, 54),
     version_at=51,
@@ -136,6 +175,8 @@ def with_physical_ids(layout: TableLayout) -> TableLayout:
 
 def usual_layout(chip: Chip, driver_version: str) -> TableLayout:
     release, version = release_of(driver_version), driver_version.lower()
+    if chip.family == "950":
+        return HBM_950 if release[:2] == (25, 7) else WIDE_950
     if chip.memory.kind == "DDR":
         if chip.family == "310B":
             return replace(DDR, unmetered="0.0", processes=None)

@@ -45,6 +45,9 @@ def cards(view: View) -> Iterator[str]:
 
 
 def mapping(view: View) -> Iterator[str]:
+    if view.definition.chip.family == "950":
+        yield from _mapping_950(view)
+        return
     is_a3 = view.definition.chip.family == "A3"
 
     def row(card: object, chip: object, logic: object, physical: object, name: str) -> str:
@@ -53,10 +56,17 @@ def mapping(view: View) -> Iterator[str]:
     yield row("NPU ID", "Chip ID", "Chip Logic ID", "Chip Phy-ID", "Chip Name".ljust(30))
     for card, chips in view.cards.items():
         for chip in chips:
-            name = plain(chip.name if is_a3 else f"Ascend {chip.name}")
+            name = plain(chip.name if chip.name.startswith("Ascend") else f"Ascend {chip.name}")
             yield row(card, chip.device.chip, chip.logic_id, chip.device.physical_id, name)
         if chips[0].has_mcu:
             yield row(card, chips[0].model.board.chips_per_card, "-", "-", "Mcu".ljust(30))
+
+
+def _mapping_950(view: View) -> Iterator[str]:
+    yield "\t" + _cells(["NPU ID", "Slot ID", "Chip ID", "Chip Phy-ID"], 31) + "Chip Name".ljust(30)
+    for chip in view.chips:
+        ids = chip.device.card, chip.device.card, chip.device.chip, chip.device.physical_id
+        yield "\t" + _cells(ids, 31) + plain(chip.name)
 
 
 def topology(server: Server, view: View) -> Iterator[str]:

@@ -240,7 +240,7 @@ def _processes(chip: ChipView) -> list[str]:
         f" Process memory(MB):{process.memory_bytes // MIB}"
         for process in chip.device.processes
     ]
-    return lines or ["\tNo process in device."]
+    return lines or ["\tNo process in device."] * chip.slot.has_known_processes
 
 
 _BLOCKS: dict[str, Callable[[View, ChipView], Pairs]] = {

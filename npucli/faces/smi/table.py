@@ -51,9 +51,10 @@ def draw(view: View, layout: TableLayout) -> Iterator[str]:
         layout = replace(layout, columns=processes.columns or layout.columns)
         yield from (rule(layout, "-"), processes.title, rule(layout, "="))
         for card, chips in view.cards.items():
-            idle = _across(layout, f"| No running processes found in NPU {card}")
-            yield from _process_rows(chips, processes) or [idle]
-            yield rule(layout, "=")
+            rows = _process_rows(chips, processes)
+            if not rows and all(chip.slot.has_known_processes for chip in chips):
+                rows = [_across(layout, f"| No running processes found in NPU {card}")]
+            yield from (*rows, rule(layout, "=")) if rows else ()
 
 
 def _chip_values(view: View, chip: ChipView, layout: TableLayout) -> dict[str, object]:
