@@ -14,13 +14,13 @@ def read_arguments(operation: Operation, body: bytes) -> dict[str, Any]:
     form = wire.form_of(operation)
     try:
         text = decode_text(body, "The request's body")
+    except BadInput:
+        raise _not_json("it is no text") from None
+    try:
         request = msgspec.json.decode(text if text.strip() else "{}", type=form.request)
         # Records inside it would pass over a key that they do not know.
         if text.count("{") > 1:
             _refuse_unknown_keys(msgspec.json.decode(text), request, "$")
-    except BadInput as error:
-        error.code = "bad_request"
-        raise
     except msgspec.ValidationError as error:
         problem, names = str(error)[:300], list(form.signature.parameters)
         near = suggest(problem.split("`")[1], names) if "unknown field" in problem else ""
@@ -28,8 +28,7 @@ def read_arguments(operation: Operation, body: bytes) -> dict[str, Any]:
             problem, f"{near}This route takes: {', '.join(names) or 'nothing'}."
         ) from None
     except (ValueError, RecursionError) as error:
-        message = f"The request's body is not JSON: {error}."
-        raise BadInput("bad_request", message, "Send one JSON object, in UTF-8.") from None
+        raise _not_json(error) from None
     return msgspec.structs.asdict(request)
 
 
@@ -45,6 +44,11 @@ def _refuse_unknown_keys(sent: Any, read: Any, where: str) -> None:
     elif isinstance(read, list | tuple) and isinstance(sent, list):
         for place, pair in enumerate(zip(sent, read, strict=False)):
             _refuse_unknown_keys(*pair, f"{where}[{place}]")
+
+
+def _not_json(reason: object) -> BadInput:
+    message = f"The request's body is not JSON: {reason}."
+    return BadInput("bad_request", message, "Send one JSON object, in UTF-8.")
 
 
 def _invalid(problem: str, hint: str) -> BadInput:

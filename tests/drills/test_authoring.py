@@ -1,5 +1,6 @@
 """Drill files and incident CSVs, as people bring them."""
 
+import itertools
 import re
 from contextlib import suppress
 
@@ -123,6 +124,12 @@ def events_of(text, encoding="utf-8"):
     return [((o.time_us - found[0].time_us) // 10**6, o.device, o.event.id) for o in found]
 
 
+def three(header, *times):
+    """The sample's events, at times that are written in another way."""
+    rows = (row.partition(",")[2] for row in CSV.splitlines())
+    return "".join(f"{time},{row}\n" for time, row in zip((header, *times), rows, strict=True))
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -133,8 +140,33 @@ def events_of(text, encoding="utf-8"):
         CSV.replace("2026-03-14 0", "2026/3/14 "),
         CSV.replace("2026-03-14 ", ""),
         "event,note,card,time\n812E4E00,late,6,8m35s\n80E01801,,3,0\n80CB8009,,1,+8s",
+        CSV.replace("2026-03-14", "04/03/2026"),
+        CSV.replace("2026-03-14 02", "Mar 14 2")
+        .replace(",3", " PM,3")
+        .replace(",1", " pm,1")
+        .replace(",6", "PM,6"),
+        CSV.replace("14 02", "14-02")
+        .replace("5,3", "5.000.000,3")
+        .replace("3,1", "3.000.000,1")
+        .replace("0,6", "0.000.000,6"),
+        three("time", "1773454265000", "1773454273000", "1773454780000"),
+        three(
+            "time", "2026-03-14T10:11:05+08:00", "2026-03-14T02:11:13Z", "2026-03-14 02:19:40 UTC"
+        ),
+        three("time", "12:59:59 PM", "1:00:07 PM", "1:08:34 PM"),
+        three("date,time", "2026-03-14,23:59:59", "2026-03-15,0:00:07", "2026-03-15,00:08:34"),
+        three("Time,Event Date", "23:59:59,3/31/26", "00:00:07,4/1/26", "00:08:34,4/1/26"),
+        three(
+            "date,time", "31.03.2026,23:59:59", "01.04.2026 00:00:00,0:00:07", "1.4.2026,0:08:34"
+        ),
+        three(
+            "日期,时间",
+            "2026年3月14日,下午11:59:59",
+            "2026年3月15日,上午12:00:07",
+            "2026/3/15,0:08:34",
+        ),
     ],
-    ids=["plain", "spreadsheet", "titled", "headless", "unpadded", "no-date", "relative"],
+    ids=itertools.count(),
 )
 def test_events_are_read_however_they_were_typed(text):
     assert events_of(text) == [(0, 3, 0x80E01801), (8, 1, 0x80CB8009), (515, 6, 0x812E4E00)]
@@ -146,7 +178,22 @@ def test_events_are_read_however_they_were_typed(text):
         (CSV.replace("device", "devise"), "line 1: there is no column device"),
         (CSV.replace(",6,", ",8,"), "line 4: The server has no device '8'"),
         (CSV.replace("0x80CB8009", "0x80CB8"), "line 3: '0x80CB8' is no event"),
-        (CSV.replace("2026-03-14", "04/03/2026"), "line 2: '04/03/2026 02:11:05' is not a time"),
+        (
+            three("time", "03/04/2026 1:00", "04/04/2026 1:00", "04/04/2026 2:00"),
+            "day or the month",
+        ),
+        (
+            three("time", "13/04/2026 1:00", "04/14/2026 1:00", "04/14/2026 2:00"),
+            "day or the month",
+        ),
+        (three("date,time", "2026-03-14,1:00", ",1:05", ",1:09"), "line 3: Its time is a time of"),
+        (
+            three("date,time", "2026-03-14,0.09", "2026-03-15,0.1", ","),
+            "'0.09' is not a time of day",
+        ),
+        (three("date,Time (UTC)", *["2026-03-14,1:00"] * 3), "may hold the time of day"),
+        (three("time", "2026-03-14 1:00+08:00", *["2026-03-14 1:00"] * 2), "with a zone"),
+        (three("time", "11:05.0", "11:13.0", "19:40.0"), "line 2: '11:05.0' is not a time"),
         (CSV.replace("2026-03-14 02:19:40", "02:19"), "line 4: Its time is a time of day"),
         ("23:58,0,80E01801\n00:03,0,80E01801", "midnight"),
         ("46095.091,0,80E01801", "count of days"),

@@ -35,7 +35,7 @@ def show_debrief(app: App, result: "Debrief", html: str | None) -> None:
     if html:
         from npucli.drills.debrief import page
 
-        write_file(html, page.render(result).encode())
+        write_file(html, page.render(result))
 
 
 def last_words(run: "ScriptRun") -> str:

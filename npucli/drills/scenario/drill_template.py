@@ -1,9 +1,10 @@
 """A first draft of a drill: the template file, or a real incident with a solution to match."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+import tomli_w
 
 from npucli.catalog import presets
 from npucli.catalog.chips import Chip, load_chip
@@ -46,7 +47,7 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
         raise BadInput("bad_name", f"{name!r} cannot be a drill's name.", hint)
     if capture is None and events is None:
         template = read_text(shipped("state", "drills", "_template.toml"))
-        return template.replace('"NAME"', _value(name)), []
+        return template.replace('"NAME"', f'"{name}"'), []
     notes, server, jobs = list[str](), dict[str, object](), list[JobDraft]()
     definition = presets.define(presets.load_preset())
     if capture is not None:
@@ -68,7 +69,7 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
         occurrences = read_events(events, definition)
     faults, solution = _faults_and_solution(occurrences, busy)
     span_us = occurrences[-1].time_us - occurrences[0].time_us
-    head: Table = {
+    drill: Table = {
         "format": FORMAT,
         "name": name,
         "title": f"A replay of {counted(len(occurrences), 'event')} on the {definition.chip.name}",
@@ -78,30 +79,15 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
         "lesson": "",
         "noise": 0,
         "solution": solution,
+        "server": server | {"renumber_cards": False},
+        "job": [job | {"devices": devices} for devices, job in jobs],
+        "fault": faults,
+        "grading": {"recover_within": format_duration(span_us + 45 * MINUTE)},
     }
-    sections = [
-        "# Drafted from a real incident. docs/drills.md explains every key.\n" + _pairs(head),
-        "[server]\n" + _pairs(server | {"renumber_cards": False}),
-        *("[[job]]\n" + _pairs(job | {"devices": devices}) for devices, job in jobs),
-        *("[[fault]]\n" + _pairs(fault) for fault in faults),
-        "[grading]\n" + _pairs({"recover_within": format_duration(span_us + 45 * MINUTE)}),
-    ]
-    text = "\n".join(sections)
+    text = "# Drafted from a real incident. docs/drills.md explains every key.\n"
+    text += tomli_w.dumps(drill)
     Drill(Document(text, f"{name}.toml")).plan(0)
     return text, notes
-
-
-def _value(value: object) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        return "[\n" + "".join(f"    {_value(item)},\n" for item in value) + "]"
-    # For these types, JSON is TOML.
-    return json.dumps(plain(value) if isinstance(value, str) else value, ensure_ascii=False)
-
-
-def _pairs(table: Table) -> str:
-    return "".join(f"{key} = {_value(value)}\n" for key, value in table.items())
 
 
 def _chip_file(chip: Chip) -> str:

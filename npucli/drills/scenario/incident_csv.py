@@ -8,30 +8,32 @@ from msgspec import Struct
 
 from npucli.catalog.events import Event
 from npucli.catalog.servers import Definition
+from npucli.drills.scenario.incident_times import TIME_OF_DAY, Reading, offsets_us, read_time
 from npucli.errors import BadInput, NpuError, suggest
 from npucli.host.reading import read_text
 from npucli.server import injection
 from npucli.sip import decoding
-from npucli.units import DAY, HOUR, SECOND, parse_duration, parse_time
+from npucli.units import DAY, HOUR
 
 MAX_EVENTS = 400
 MAX_SPAN_US = 29 * DAY
 _COLUMNS = {
-    "time": ("time", "timestamp", "when", "date", "datetime"),
-    "device": ("device", "device_id", "dev"),
+    "time": ("time", "timestamp", "when", "datetime", "date_time", "时间"),
+    "date": ("date", "day", "日期"),
+    "device": ("device", "device_id", "dev", "设备"),
     "card": ("card", "card_id", "npu", "npu_id"),
     "chip": ("chip", "chip_id"),
-    "event": ("event_id", "event", "eventid", "code", "error_code"),
+    "event": ("event_id", "event", "eventid", "code", "error_code", "事件", "错误码"),
 }
 _EXPECTED = "Write the header `time,device,event_id`. For npu-smi's ids, use card and chip."
 _MOST_TITLE_ROWS = 10
-_TIME_OF_DAY = "a time of day"
 
 # Its line, and its cells.
 Row = tuple[int, list[str]]
 
 
 class Occurrence(Struct, frozen=True):
+    # From the first event.
     time_us: int
     device: int
     event: Event
@@ -43,30 +45,32 @@ def read_events(path: str, definition: Definition) -> list[Occurrence]:
     if not 0 < len(rows) <= MAX_EVENTS:
         message = f"{path} has {len(rows)} events, and a drill takes 1 to {MAX_EVENTS}."
         raise BadInput("bad_events", message, _EXPECTED)
-    found, first_form = [], None
+    found: list[tuple[int, Event]] = []
+    times: list[Reading] = []
     for line, cells in rows:
         try:
             if len(cells) <= max(columns.values()):
                 raise BadInput("bad_events", "It has too few columns.", _EXPECTED)
             named = {key: cells[place] for key, place in columns.items()}
             event, device = _read_event(named["event"], definition), _read_device(named, definition)
-            form, time_us = _read_time(named["time"])
-            if form != (first_form := first_form or form):
-                message = f"Its time is {form}, and the first event's is {first_form}."
+            times.append(read_time(named["time"], named.get("date", "")))
+            if times[-1].form != times[0].form:
+                message = f"Its time is {times[-1].form}, and the first event's is {times[0].form}."
                 raise BadInput("bad_events", message, "Write all the times in one way.")
-            found.append(Occurrence(time_us, device, event))
+            found.append((device, event))
         except NpuError as error:
             message = f"{path}, line {line}: {error.message}"
             raise BadInput("bad_events", message, error.hint) from None
-    found.sort(key=lambda occurrence: occurrence.time_us)
-    span_us = found[-1].time_us - found[0].time_us
-    if first_form == _TIME_OF_DAY and span_us > 12 * HOUR:
+    offsets = offsets_us(times, path)
+    span_us = max(offsets)
+    if times[0].form.startswith(TIME_OF_DAY) and span_us > 12 * HOUR:
         message = f"The times of {path} are over 12 hours apart, so they may cross midnight."
         raise BadInput("bad_events", message, "Add the dates, as in 2026-01-01 23:58.")
     if span_us > MAX_SPAN_US:
         message = f"The events of {path} span more than {MAX_SPAN_US // DAY} days."
         raise BadInput("bad_events", message, "Keep those of one incident.")
-    return found
+    timed = (Occurrence(time_us, *what) for time_us, what in zip(offsets, found, strict=True))
+    return sorted(timed, key=lambda occurrence: occurrence.time_us)
 
 
 def _read_table(path: str) -> tuple[dict[str, int], list[Row]]:
@@ -111,6 +115,14 @@ def _named_columns(cells: list[str]) -> dict[str, int]:
 
 def _read_header(path: str, line: int, cells: list[str]) -> dict[str, int]:
     columns = _named_columns(cells)
+    if "time" not in columns and "date" in columns:
+        if other := next((cell for cell in cells if re.search("time|hour|时", cell, re.I)), None):
+            message = f"{path}, line {line}: the column {other[:40]!r} may hold the time of day."
+            raise BadInput("bad_events", message, "If it does, name it time. Else remove it.")
+        columns["time"] = columns.pop("date")
+    elif "date" not in columns:
+        dates = [place for place, name in enumerate(_names(cells)) if re.search("(^|_)date$", name)]
+        columns |= {"date": dates[0]} if len(dates) == 1 else {}
     for key in ("time", "card" if "card" in columns else "device", "event"):
         if key not in columns:
             near = suggest(_COLUMNS[key][0], _names(cells)).replace("Did you mean", "Is it")
@@ -126,25 +138,6 @@ def _read_event(text: str, definition: Definition) -> Event:
         raise BadInput("bad_events", message, "`npu errors codes` lists them. Or drop the line.")
     injection.choose_variant(injection.find_fault(event.name), None, definition.chip)
     return event
-
-
-def _read_time(text: str) -> tuple[str, int]:
-    """How the time is written, and its microseconds from wherever that way counts."""
-    if match := re.fullmatch(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9]))?", text):
-        return _TIME_OF_DAY, (
-            int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3] or 0)
-        ) * SECOND
-    if re.fullmatch(r"[3-6][0-9]{4}\.[0-9]+", text):
-        message = f"{text} could be seconds, or a spreadsheet's count of days."
-        raise BadInput("bad_events", message, f"Format the column as a date, or write {text}s.")
-    if re.fullmatch(r"\+?[0-9.]+( ?[dhms][0-9dhms. ]*)?", text, re.IGNORECASE):
-        return "seconds or a duration", parse_duration(text.removeprefix("+"))
-    # Spreadsheets write 2026/3/4 2:11.
-    if match := re.fullmatch(
-        r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2}) +([0-9]{1,2})(:.*)", text
-    ):
-        text = f"{match[1]}-{match[2]:0>2}-{match[3]:0>2}T{match[4]:0>2}{match[5]}"
-    return "a date", parse_time(text)
 
 
 def _read_device(cells: dict[str, str], definition: Definition) -> int:

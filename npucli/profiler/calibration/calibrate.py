@@ -1,12 +1,12 @@
 """Fitting one chip to a user's own profiler output."""
 
-import json
 import os
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import tomli_w
 from msgspec import Struct, structs
 
 from npucli.catalog.chips import Chip, Timing
@@ -114,11 +114,6 @@ def calibrate(paths: Sequence[str], chip: Chip) -> Calibration:
     )
 
 
-def timing_table(timing: Timing) -> str:
-    lines = (f"{name} = {json.dumps(value)}" for name, value in structs.asdict(timing).items())
-    return "[timing]\n" + "\n".join(lines) + "\n"
-
-
 def chip_file(calibration: Calibration, base: str, path: str) -> str:
     """The text of a chip file, to be saved at `path`, that extends `base`."""
     if is_path(base):
@@ -128,5 +123,4 @@ def chip_file(calibration: Calibration, base: str, path: str) -> str:
         f"# Fitted by `npu calibrate` to {calibration.kernels} measured kernels.\n"
         f"# Median and 90th percentile error: {before.median_percent}% and {before.p90_percent}% "
         f"before, {after.median_percent}% and {after.p90_percent}% after.\n"
-        f"extends = {json.dumps(base, ensure_ascii=False)}\n\n{timing_table(calibration.timing)}"
-    )
+    ) + tomli_w.dumps({"extends": base, "timing": structs.asdict(calibration.timing)})

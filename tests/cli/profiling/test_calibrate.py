@@ -5,12 +5,13 @@ import io
 import math
 import random
 
+import msgspec
 import pytest
+import tomli_w
 from msgspec import structs
 
 from npucli.catalog.chips import load_chip
 from npucli.errors import BadInput
-from npucli.profiler.calibration.calibrate import timing_table
 from npucli.profiler.calibration.cases import Case, in_model
 from npucli.profiler.calibration.fit import Fitted
 from npucli.profiler.calibration.table import Operand, Row, read_rows
@@ -147,7 +148,7 @@ def test_any_shapes_are_timed_or_left_out():
 def test_a_fit_finds_a_slower_memory_and_predicts_other_shapes(blank, tmp_path):
     true_chip, capture, fitted = (tmp_path / name for name in ("true.toml", "k.csv", "fit.toml"))
     timing = structs.replace(load_chip("910B3").timing, memory_efficiency=0.4)
-    true_chip.write_text('extends = "910B3"\n' + timing_table(timing))
+    true_chip.write_text(tomli_w.dumps({"extends": "910B3", "timing": msgspec.to_builtins(timing)}))
 
     def time_ms(chip, n, k):
         return blank.json(f"profile matmul 16x{k} {k}x{n} --no-advice --chip {chip}")["time_ms"]
