@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -91,7 +92,7 @@ def _rows(path: str) -> Iterator[Row]:
     delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines[:MAX_EVENTS]))
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     try:
-        for cells in ([cell.strip() for cell in row] for row in reader):
+        for cells in ([normalize("NFKC", cell).strip() for cell in row] for row in reader):
             if any(cells) and not cells[0].startswith(("#", "```")):
                 yield reader.line_num, cells
     except csv.Error as error:
