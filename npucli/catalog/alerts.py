@@ -72,7 +72,7 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def holds(self, value: float) -> bool:
         comparison = SIGNALS[self.signal].comparison
-        return comparison is None or bool(_COMPARISONS[comparison](value, self.threshold))
+        return comparison is None or bool(_COMPARISONS[comparison](value, self.threshold or 0))
 
     def fill(self, text: str, subject: str, value: str) -> str:
         window, threshold = format_duration(self.window_us), f"{self.threshold or 0:g}"

@@ -85,7 +85,7 @@ def port_of(chip: ChipView) -> Port | None:
     link, traffic = chip.device.link, chip.access.traffic
     if link is None:
         return None
-    rated_mbit_s = 100_000 if chip.model.family == "910" else 200_000
+    rated_mbit_s = round(8000 * chip.model.links.network_gb_s)
     full_bytes_s = _DUTY * rated_mbit_s * 1e6 / 8
     network, host = "192.0.2", 10 + chip.device.id
     return Port(

@@ -105,10 +105,10 @@ def _seen_device(
             notes.append(f"Line {rows.upper.number}: the chip has no {what}, so it is simulated.")
     # The chip's own verdict outranks the catalogue's severities.
     level = HEALTHS.index(health) if health in HEALTHS else 0
-    severities = [min(level, decode_event_id(code).severity) for code in codes]
+    meanings = [decode_event_id(code) for code in codes]
+    severities = [level if m.word is None else min(level, m.severity) for m in meanings]
     if codes and max(severities) < level:
-        unknown = (i for i, code in enumerate(codes) if decode_event_id(code).word is None)
-        severities[next(unknown, severities.index(max(severities)))] = level
+        severities[severities.index(max(severities))] = level
     words = [with_severity(word_for(c), s) for c, s in zip(codes, severities, strict=True)]
     if level and not codes:
         words.append(with_severity(word_of("UNEXPLAINED_HEALTH"), level))
