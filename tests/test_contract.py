@@ -12,11 +12,11 @@ import msgspec
 
 import npucli
 from npucli import backend
-from npucli.cli import manual
 from npucli.errors import Exit
 from npucli.server import wire
 from npucli.server.interface import groups
 from tests.support import FIXTURES, Npu
+from tools import man_pages
 
 PIN = FIXTURES / "contract.txt"
 
@@ -77,7 +77,7 @@ chaos --days 2 --seed 7
 
 
 def command_line():
-    for context in manual.walk():
+    for context in man_pages.walk():
         yield f"command {context.command_path}"
         for option in context.command.params:
             if isinstance(option, click.Option):

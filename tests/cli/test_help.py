@@ -10,16 +10,16 @@ import sys
 import click
 import pytest
 
-from npucli.cli import manual
 from npucli.cli.commands import COMMANDS
 from tests.support import NPU, ROOT, shell_environment
+from tools import man_pages
 
-CONTEXTS = {context.command_path: context for context in manual.walk()}
+CONTEXTS = {context.command_path: context for context in man_pages.walk()}
 
 
 def test_the_man_pages_are_fresh():
     committed = {path.name: path.read_text() for path in (ROOT / "man").iterdir()}
-    assert committed == manual.pages(), "run: python -m npucli.cli.manual man"
+    assert committed == man_pages.pages(), "run: python -m tools.man_pages man"
 
 
 @pytest.mark.parametrize("path", CONTEXTS)

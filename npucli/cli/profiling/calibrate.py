@@ -1,6 +1,5 @@
 """`npu calibrate`."""
 
-import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -9,35 +8,19 @@ from npucli.cli.base import App, command
 from npucli.cli.outputs import Output
 from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
-from npucli.text import counted
 
 if TYPE_CHECKING:
-    from npucli.profiler.calibration.accuracy import Accuracy, Score
     from npucli.profiler.calibration.calibrate import Calibration
     from npucli.profiler.calibration.fit import Errors
 
 
 @command()
-@click.argument("tables", metavar="[CSV]...", nargs=-1, type=click.Path())
+@click.argument("tables", metavar="CSV...", nargs=-1, type=click.Path())
 @click.option("--chip", metavar="NAME", help="The chip that was measured: a name or a chip file.")
 @click.option(
     "-o", "--output", type=Output(Kind.CHIP_FILE), metavar="FILE.toml", help="Write the chip file."
 )
-@click.option(
-    "--reference",
-    type=click.Path(),
-    metavar="FOLDER",
-    help="Refit and score all chips on the published measurements there. It takes minutes.",
-)
-@click.option("--plot", type=Output(), metavar="FILE.svg", help="With --reference: draw them.")
-def calibrate(
-    app: App,
-    tables: tuple[str, ...],
-    chip: str | None,
-    output: str | None,
-    reference: str | None,
-    plot: str | None,
-) -> None:
+def calibrate(app: App, tables: tuple[str, ...], chip: str | None, output: str | None) -> None:
     """Fit a chip's timing figures to kernels measured on real hardware.
 
     CSV is msprof's op_summary or torch_npu's kernel_details, recorded with shapes. The error after
@@ -47,29 +30,16 @@ def calibrate(
     Examples:
         npu calibrate op_summary.csv --chip 910B3 --output my-910B3.toml
         npu profile resnet50 --chip my-910B3.toml
-        npu calibrate --reference timings/ --plot accuracy.svg
     """
-
-    if reference is not None and (tables or chip or output):
-        raise click.UsageError("--reference takes no CSV, --chip or --output.")
-    if reference is None and plot:
-        raise click.UsageError("--plot needs --reference.")
-    if reference is not None:
-        _score(app, reference, plot)
-    elif not tables or chip is None:
-        raise click.UsageError("Give a CSV and the --chip that it was measured on.")
-    elif output and not output.lower().endswith(".toml"):
-        raise click.UsageError("--output must end in .toml, or --chip would take it for a name.")
-    else:
-        _fit(app, tables, chip, output)
-
-
-def _fit(app: App, tables: tuple[str, ...], chip: str, output: str | None) -> None:
     from msgspec.structs import replace
 
     from npucli.catalog.chips import load_chip
     from npucli.profiler.calibration.calibrate import calibrate, chip_file
 
+    if not tables or chip is None:
+        raise click.UsageError("Give a CSV and the --chip that it was measured on.")
+    if output and not output.lower().endswith(".toml"):
+        raise click.UsageError("--output must end in .toml, or --chip would take it for a name.")
     result = calibrate(tables, load_chip(chip))
     if output:
         write_file(output, chip_file(result, chip, output).encode())
@@ -79,17 +49,7 @@ def _fit(app: App, tables: tuple[str, ...], chip: str, output: str | None) -> No
     app.show(result, _draw_fit)
 
 
-def _score(app: App, folder: str, plot_path: str | None) -> None:
-    from npucli.profiler.calibration.accuracy import score
-    from npucli.profiler.calibration.plot import plot
-
-    accuracy, points = score(folder, app.note if sys.stderr.isatty() else lambda _: None)
-    if plot_path:
-        write_file(plot_path, plot(points).encode())
-    app.show(accuracy, _draw_accuracy)
-
-
-def _pair(errors: "Errors") -> str:
+def error_pair(errors: "Errors") -> str:
     return f"{errors.median_percent:.1f} / {errors.p90_percent:.1f}"
 
 
@@ -97,9 +57,10 @@ def _draw_fit(result: "Calibration") -> None:
     from npucli.cli.render import draw, table
 
     rows = [
-        (kind.kind, kind.kernels, _pair(kind.before), _pair(kind.after)) for kind in result.kinds
+        (kind.kind, kind.kernels, error_pair(kind.before), error_pair(kind.after))
+        for kind in result.kinds
     ]
-    rows.append(("all", result.kernels, _pair(result.before), _pair(result.after)))
+    rows.append(("all", result.kernels, error_pair(result.before), error_pair(result.after)))
     changes = [(c.figure, f"{c.before:.4g}", f"{c.after:.4g}") for c in result.changes]
     skipped = [f"{name or '(no type)'} ({count})" for name, count in result.skipped.items()]
     more = f" and {len(skipped) - 8} more types" if skipped[8:] else ""
@@ -109,25 +70,4 @@ def _draw_fit(result: "Calibration") -> None:
         table(["Figure", ">Before", ">After"], changes) if changes else "No figure changed.",
         *([f"Left out: {', '.join(skipped[:8])}{more}."] if skipped else []),
         f"Wrote {result.output}." if result.output else "--output FILE.toml saves the figures.",
-    )
-
-
-def _draw_accuracy(accuracy: "Accuracy") -> None:
-    from npucli.cli.render import draw, table
-
-    def row(score: "Score") -> list[str | int]:
-        return [score.name, score.rows, *map(_pair, (score.ours, score.bare, score.roofline))]
-
-    def goal(score: "Score") -> str:
-        limits = filter(None, (score.goal_median_percent, score.goal_p90_percent))
-        verdict = "met" if score.goal_met else "missed"
-        return f"{' / '.join(f'{limit:g}' for limit in limits)} {verdict}"
-
-    headers = [">Rows", ">npu", ">Bare", ">Roofline"]
-    draw(
-        "Error in % on held-out groups, as median / 90th percentile. Bare is the kernel alone, "
-        "without the measuring stack's overheads.",
-        table(["Goal", *headers, "~Limit"], [[*row(s), goal(s)] for s in accuracy.goals]),
-        table(["Set", *headers], map(row, accuracy.sets)),
-        f"Not scored, for want of an operator or model: {counted(accuracy.unscored_rows, 'row')}.",
     )

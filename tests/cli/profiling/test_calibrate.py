@@ -195,7 +195,6 @@ def test_a_chip_file_of_the_first_release_still_opens():
         ("{csv} --chip 910B3 --output {csv}", "overwritten"),
         ("{csv} --chip 910B3 --output {csv}.txt", ".toml"),
         ("missing.csv --chip 910B3", "Cannot read"),
-        ("--reference {csv}.d", "has no ops.csv"),
     ],
 )
 def test_bad_use_is_refused(blank, tmp_path, arguments, said):

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from npucli.cli.base import App, command
-from npucli.cli.service.script import Answer, Line, Script, Undo, read_lines
+from npucli.cli.batch.script import Answer, Line, Script, Undo, read_lines
 from npucli.errors import BadInput, Exit, NpuError
 
 MAX_ATOMIC_LINES = 100_000

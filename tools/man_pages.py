@@ -1,4 +1,4 @@
-"""Man pages, from the same commands as the help: `python -m npucli.cli.manual man/`."""
+"""Man pages, from the same commands as the help: `python -m tools.man_pages man/`."""
 
 import inspect
 import sys

@@ -31,13 +31,13 @@ def top(app: App, devices: Which, interval: int, count: int | None) -> None:
         npu top
         npu top -i 0-3 --count 2 --interval 0.5s
     """
-    from npucli.cli.service.watch import Watch
+    from npucli.cli.top.watch import Watch
 
     if (every_s := interval / 1e6) < _FASTEST_S:
         raise click.UsageError(f"--interval is at least {_FASTEST_S}s.")
     watch = Watch(app.server, devices)
     if count is None and not app.json:
-        from npucli.cli.service import screen
+        from npucli.cli.top import screen
 
         if screen.is_possible():
             screen.run(watch, every_s)
@@ -45,7 +45,7 @@ def top(app: App, devices: Which, interval: int, count: int | None) -> None:
 
     def render(_: object) -> None:
         from npucli.cli.render import console, draw
-        from npucli.cli.service.frame import compose
+        from npucli.cli.top.frame import compose
 
         draw(compose(watch, console().width if sys.stdout.isatty() else 100))
 

@@ -6,7 +6,7 @@ from typing import get_args
 import click
 
 from npucli.cli.base import App, command, group
-from npucli.cli.service.serve import own_state
+from npucli.cli.daemon.serve import own_state
 from npucli.daemon.tokens import RoleName, Tokens
 from npucli.text import plain
 

@@ -15,8 +15,8 @@ from types import FrameType
 from rich.console import Console
 from rich.text import Text
 
-from npucli.cli.service.frame import View, compose
-from npucli.cli.service.watch import Watch
+from npucli.cli.top.frame import View, compose
+from npucli.cli.top.watch import Watch
 from npucli.errors import NpuError
 from npucli.text import plain
 

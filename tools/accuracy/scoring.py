@@ -10,10 +10,10 @@ from msgspec import Struct, structs
 from npucli.catalog.chips import Timing
 from npucli.errors import BadInput
 from npucli.ops.tensors import Array
-from npucli.profiler.calibration import reference
 from npucli.profiler.calibration.cases import Case, alone
 from npucli.profiler.calibration.fit import FITTED_TRUST, Errors, Fitted, fit, held_out
-from npucli.profiler.calibration.roofline import roofline
+from tools.accuracy import reference
+from tools.accuracy.roofline import roofline
 
 _FILES = ("ops.csv", "models.csv", "collectives.csv")
 _FOLDER_HINT = f"Name a folder with {', '.join(_FILES)}; docs/accuracy.md describes them."

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from npucli.cli import main
 from npucli.cli.app import App
-from npucli.cli.service.shortcut import QUICK_COMMANDS, shortcut_for
+from npucli.cli.batch.shortcut import QUICK_COMMANDS, shortcut_for
 from npucli.errors import BadInput, Exit, NpuError, StateError
 from npucli.host.reading import decode_text
 from npucli.server import LocalServer, Server

@@ -4,7 +4,7 @@ import math
 from html import escape
 
 from npucli.ops.tensors import Array
-from npucli.profiler.calibration.accuracy import Points
+from tools.accuracy.scoring import Points
 
 _COLUMNS, _SIDE, _LEFT, _TOP, _BOTTOM = 4, 190, 52, 30, 44
 _OURS, _ROOFLINE, _INK = "#1565c0", "#e8a04c", "#333"

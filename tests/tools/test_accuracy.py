@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from npucli.catalog.chips import load_chip
-from npucli.profiler.calibration import reference as tables
 from npucli.profiler.calibration.cases import Case, alone
 from npucli.profiler.calibration.fit import Errors, Fitted, fit, folds, held_out
-from npucli.profiler.calibration.plot import plot
-from npucli.profiler.calibration.roofline import roofline
 from tests.support import reference
+from tools.accuracy import reference as tables
+from tools.accuracy.plot import plot
+from tools.accuracy.roofline import roofline
 
 
 @pytest.fixture(scope="module")

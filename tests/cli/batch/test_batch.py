@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npucli.cli.app import App
+from npucli.cli.batch.script import MAX_LINE_BYTES, Line, Script, read_lines
+from npucli.cli.batch.shortcut import QUICK_COMMANDS, shortcut_for
 from npucli.cli.main import root
-from npucli.cli.service.script import MAX_LINE_BYTES, Line, Script, read_lines
-from npucli.cli.service.shortcut import QUICK_COMMANDS, shortcut_for
 from npucli.errors import StateError
 from npucli.host import processes as host
 from npucli.store.database import Database

@@ -6,9 +6,9 @@ from msgspec import Struct
 from rich.text import Text
 
 from npucli.cli.render import status
-from npucli.cli.service import drawing
-from npucli.cli.service.drawing import BOTTOM, BOX_COLUMNS, MIDDLE, TOP, fit, row, rule, titled
-from npucli.cli.service.watch import Reading, Watch
+from npucli.cli.top import drawing
+from npucli.cli.top.drawing import BOTTOM, BOX_COLUMNS, MIDDLE, TOP, fit, row, rule, titled
+from npucli.cli.top.watch import Reading, Watch
 from npucli.server.operations.devices import DeviceInfo
 from npucli.server.operations.history import HistoryEntry
 from npucli.text import plain, ranges

@@ -1,0 +1,1 @@
+"""`npu batch`: many commands in one process."""

@@ -1,0 +1,1 @@
+"""Commands for the daemon, run on its host."""

@@ -1,1 +1,0 @@
-"""Commands that serve a server, watch it live and script it."""

@@ -1,0 +1,1 @@
+"""`npu top`: the server, live on a full screen."""

@@ -1,0 +1,1 @@
+"""Refitting and scoring the shipped chips on published measurements."""
