@@ -1,11 +1,11 @@
-"""The root command, and the one place where errors become exit codes."""
+"""The root command, and the process around it."""
 
 import gc
 import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
 import click
@@ -13,11 +13,10 @@ import click
 from npucli import __version__
 from npucli.cli.base import App, Group
 from npucli.cli.commands import COMMANDS, SECTIONS
-from npucli.errors import BadInput, Exit, NpuError
+from npucli.cli.running import run_line
+from npucli.errors import BadInput, Exit
 
-INTERRUPTED = 128 + signal.SIGINT
 _PIPE_CLOSED = 128 + signal.SIGPIPE
-_NEGATIVE = "A number here cannot be negative."
 
 
 class Root(Group):
@@ -57,47 +56,7 @@ def root() -> None:
 
 def run(arguments: Sequence[str], app: App | None = None) -> int:
     """Run one command line in this process, and give its exit code."""
-    app = app or App()
-    arguments = list(arguments)
-    # Known before parsing, so that a usage error is JSON too.
-    app.json = app.json or "--json" in arguments[: [*arguments, "--"].index("--")]
-
-    def parse_and_invoke() -> None:
-        with root.make_context("npu", arguments, obj=app) as context:
-            root.invoke(context)
-
-    return exit_code_of(parse_and_invoke, app)
-
-
-def exit_code_of(action: Callable[[], None], app: App) -> int:
-    try:
-        action()
-    except click.exceptions.Exit as leaving:
-        return leaving.exit_code
-    except click.exceptions.NoArgsIsHelpError as error:
-        if not app.json:
-            error.show()
-            return Exit.BAD_INPUT
-        return _refuse(app, error, "A command is needed.")
-    except click.NoSuchOption as error:
-        is_number = error.option_name[1:2].isdigit()
-        return _refuse(app, error, _NEGATIVE if is_number else error.format_message())
-    except click.ClickException as error:
-        return _refuse(app, error, error.format_message())
-    except NpuError as error:
-        app.report(error)
-        return error.exit_code
-    except (KeyboardInterrupt, click.Abort):
-        click.echo(err=True)
-        return INTERRUPTED
-    return Exit.OK
-
-
-def _refuse(app: App, error: click.ClickException, message: str) -> int:
-    context = getattr(error, "ctx", None)
-    hint = f"See `{context.command_path if context else 'npu'} --help`."
-    app.report(BadInput("bad_usage", message, hint))
-    return Exit.BAD_INPUT
+    return run_line(root, arguments, app or App())
 
 
 def _mend_streams() -> None:

@@ -34,7 +34,8 @@ def batch(app: App, atomic: bool) -> None:
     """
     arrivals = read_lines(cast("BufferedIOBase", sys.stdin.buffer)) if sys.stdin else iter(())
     output, encoder, first_failure = sys.stdout.buffer, msgspec.json.Encoder(), 0
-    with Script(app.server, is_atomic=atomic) as script:
+    root = click.get_current_context().find_root()
+    with Script(root, app.server, is_atomic=atomic) as script:
         stored: Iterable[list[Answer]]
         if atomic:
             stored = [_all_or_nothing(app, script, chain.from_iterable(arrivals))]

@@ -11,11 +11,12 @@ from functools import partial
 from itertools import groupby, islice
 from typing import Any, NoReturn, Self, TypeVar
 
+import click
 from msgspec import Struct
 
-from npucli.cli import main
 from npucli.cli.app import App
-from npucli.cli.batch.shortcut import QUICK_COMMANDS, shortcut_for
+from npucli.cli.batch.trimming import trimmed_for
+from npucli.cli.running import INTERRUPTED, exit_code_of, run_line
 from npucli.errors import BadInput, Exit, NpuError, StateError
 from npucli.host.reading import decode_text
 from npucli.server import LocalServer, Server
@@ -32,7 +33,8 @@ _NOT_ATOMIC = {"run", "profile", "llm", "compile", "calibrate", "doctor"}
 _NOT_ATOMIC |= {"snapshot", "drill", "token", "fw pack"}
 _LINE_END = re.compile(rb"\r\n?|\n")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\s*=\s*", re.ASCII)
-_QUICK = re.compile(rf"\s*(\w+\s*=\s*)?(npu\s+)?({'|'.join(QUICK_COMMANDS)})\s".encode())
+# These never wait or compute.
+_QUICK = re.compile(rb"\s*(\w+\s*=\s*)?(npu\s+)?(alloc|free)\s")
 # Others wait for the state's lock for some tens of milliseconds at most.
 _MOST_IN_A_COMMIT = 250
 _NEEDS_SHELL_RULES = re.compile(r"""['"\\#]""")
@@ -107,7 +109,8 @@ class _Collector(App):
 class Script:
     """Within it, nothing that a command does can read the batch or write among the answers."""
 
-    def __init__(self, server: Server, *, is_atomic: bool) -> None:
+    def __init__(self, root: click.Context, server: Server, *, is_atomic: bool) -> None:
+        self._root = root
         self._server = server
         self._is_atomic = is_atomic
         self._handles: dict[str, str] = {}
@@ -145,14 +148,13 @@ class Script:
         app, name = _Collector(self._server), None
         try:
             name, words = self._parse(line)
-            shortcut = shortcut_for(words[0]) if words and words[0] in QUICK_COMMANDS else None
-            if shortcut and (values := shortcut.bind(words[1:])):
-                exit_code = main.exit_code_of(partial(shortcut.invoke, app, values), app)
+            if trimmed := trimmed_for(self._root, words):
+                exit_code = exit_code_of(partial(trimmed.run, words[1:], app), app)
             else:
-                exit_code = main.run(words, app)
+                exit_code = run_line(self._root.command, words, app)
         except NpuError as error:
             app.error, exit_code = error, error.exit_code
-        if exit_code == main.INTERRUPTED:
+        if exit_code == INTERRUPTED:
             raise KeyboardInterrupt
         if name:
             # After a failure the name stands for nothing, and not for an older buffer.

@@ -1,4 +1,4 @@
-"""`npu batch`: an answer a line, all or nothing, and the shortcut past click."""
+"""`npu batch`: an answer a line, all or nothing, and its quick way through click."""
 
 import codecs
 import io
@@ -16,13 +16,14 @@ from hypothesis import strategies as st
 
 from npucli.cli.app import App
 from npucli.cli.batch.script import MAX_LINE_BYTES, Line, Script, read_lines
-from npucli.cli.batch.shortcut import QUICK_COMMANDS, shortcut_for
+from npucli.cli.batch.trimming import trimmed_for
 from npucli.cli.main import root
-from npucli.errors import StateError
+from npucli.errors import NpuError, StateError
 from npucli.host import processes as host
 from npucli.store.database import Database
 from tests.support import Npu, eventually
 
+ROOT = click.Context(root, info_name="npu", **root.context_settings)
 both_ends = pytest.mark.both_ends
 
 
@@ -198,7 +199,7 @@ def test_lines_that_share_a_commit_leave_what_they_would_one_by_one(npu, tmp_pat
     lines.insert(-3, "alloc 99T")
     alone = Npu(tmp_path / "alone.db")
     alone.ok("init --clock manual")
-    with alone.server() as server, Script(server, is_atomic=False) as script:
+    with alone.server() as server, Script(ROOT, server, is_atomic=False) as script:
         expected = [script.run(Line(1, line.encode())).exit_code for line in lines]
     answers = batch(npu, "\n".join(lines[:-5]))[1] + batch(npu, "\n".join(lines[-5:]))[1]
     assert [answer["exit_code"] for answer in answers] == expected
@@ -219,9 +220,20 @@ PARTS = ["1G", "buf-1", "x", "-i 0", "-i 1,2", "--device all", "--card 1", "--ch
 PARTS += ["--name -i", "--name a", "--pid 7", "--pid 0", "--priority 6", "--priority=6", "--", "-i"]
 
 
-@given(st.sampled_from(QUICK_COMMANDS), st.lists(st.sampled_from(PARTS), max_size=3), st.booleans())
-def test_the_shortcut_agrees_with_click(name, parts, has_operand):
-    words = " ".join(["1G"] * has_operand + parts).split()
-    if (values := shortcut_for(name).bind(words)) is not None:
-        parent = click.Context(root, obj=App(), **root.context_settings)
-        assert values == root.get_command(None, name).make_context(name, words, parent).params
+PARTS += ["--after 5m", "--for 0", "--permanent", "--json", "-i0", "--name"]
+
+
+@given(st.sampled_from(["alloc", "free", "inject"]), st.lists(st.sampled_from(PARTS), max_size=4))
+@settings(max_examples=300)
+def test_a_trimmed_command_reads_a_line_as_the_whole_one_does(name, parts):
+    def outcome(read):
+        try:
+            return read().params
+        except (click.UsageError, NpuError) as error:
+            return type(error)
+
+    words = " ".join(parts).split()
+    if trimmed := trimmed_for(ROOT, [name, *words]):
+        whole = root.get_command(ROOT, name)
+        expected = outcome(lambda: whole.make_context(name, list(words), ROOT, obj=App()))
+        assert outcome(lambda: trimmed.read(tuple(words), App())) == expected

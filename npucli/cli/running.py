@@ -1,0 +1,55 @@
+"""Running a command line, and the one place where errors become exit codes."""
+
+import signal
+from collections.abc import Callable, Sequence
+
+import click
+
+from npucli.cli.app import App
+from npucli.errors import BadInput, Exit, NpuError
+
+INTERRUPTED = 128 + signal.SIGINT
+_NEGATIVE = "A number here cannot be negative."
+
+
+def run_line(root: click.Command, arguments: Sequence[str], app: App) -> int:
+    arguments = list(arguments)
+    # Known before parsing, so that a usage error is JSON too.
+    app.json = app.json or "--json" in arguments[: [*arguments, "--"].index("--")]
+
+    def parse_and_invoke() -> None:
+        with root.make_context("npu", arguments, obj=app) as context:
+            root.invoke(context)
+
+    return exit_code_of(parse_and_invoke, app)
+
+
+def exit_code_of(action: Callable[[], None], app: App) -> int:
+    try:
+        action()
+    except click.exceptions.Exit as leaving:
+        return leaving.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        if not app.json:
+            error.show()
+            return Exit.BAD_INPUT
+        return _refuse(app, error, "A command is needed.")
+    except click.NoSuchOption as error:
+        is_number = error.option_name[1:2].isdigit()
+        return _refuse(app, error, _NEGATIVE if is_number else error.format_message())
+    except click.ClickException as error:
+        return _refuse(app, error, error.format_message())
+    except NpuError as error:
+        app.report(error)
+        return error.exit_code
+    except (KeyboardInterrupt, click.Abort):
+        click.echo(err=True)
+        return INTERRUPTED
+    return Exit.OK
+
+
+def _refuse(app: App, error: click.ClickException, message: str) -> int:
+    context = getattr(error, "ctx", None)
+    hint = f"See `{context.command_path if context else 'npu'} --help`."
+    app.report(BadInput("bad_usage", message, hint))
+    return Exit.BAD_INPUT
