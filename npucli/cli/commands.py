@@ -50,6 +50,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Connect": {
         "smi": ("tools.smi:smi", "Be npu-smi: its grammar, text and exit codes."),
+        "shell": ("tools.shell:shell", "Log in to a node, in a sandbox with its real tools."),
         "exec": ("tools.environment:exec_", "Run a command that sees this server as real."),
         "env": ("tools.environment:env", "Print the same environment for a shell."),
         "serve": ("daemon.serve:serve", "Serve RPC routes and Prometheus metrics."),

@@ -1,13 +1,25 @@
 """Where a program of ours reads and writes, so that it runs in a process or inside another."""
 
 import io
+import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import TextIO
 
 from msgspec import Struct
 
+from npucli.errors import BadInput
+from npucli.host.writing import write_file
 from npucli.server import Server
+from npucli.units import MIB
+
+MOST_READ_BYTES = 64 * MIB
+
+
+def not_simulated(what: str = "", hint: str = "--shims can put your own in its place.") -> BadInput:
+    """For what a real node would do and ours does not. `what` is a part of the command, or all."""
+    return BadInput("not_simulated", f"{what or 'This command'} is not simulated.", hint)
 
 
 class Console:
@@ -23,9 +35,32 @@ class Console:
         """Ask, terminal or not. The end of the input is a no."""
         self.print(f"{question}(Y/N)")
         try:
-            return self._stdin is not None and self._stdin.readline(256).strip() in ("y", "Y")
+            return self.read_line().strip() in ("y", "Y")
         except (UnicodeDecodeError, OSError):
             return False
+
+    def read_line(self) -> str:
+        return self._stdin.readline(256) if self._stdin else ""
+
+    def complain(self, *lines: str) -> None:
+        sys.stderr.write("".join(f"{line}\n" for line in lines))
+
+    def wait(self, seconds: float) -> None:
+        """While a device keeps the program waiting."""
+        time.sleep(seconds)
+
+    # The files are those of whoever ran the program. Each raises OSError.
+
+    def folder(self) -> str:
+        return os.getcwd()
+
+    def read_file(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read(MOST_READ_BYTES)
+
+    def write_file(self, path: str, data: bytes) -> None:
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        write_file(path, data)
 
 
 # Takes the arguments after the program's name, and gives the exit code.

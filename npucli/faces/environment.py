@@ -15,7 +15,7 @@ from npucli.host.writing import write_file
 from npucli.server import Server
 from npucli.server.visible import CARDS_VARIABLE, in_reach
 
-_MARK = "# A program of npu, the simulated Ascend server."
+MARK = "# A program of npu, the simulated Ascend server."
 _DEVICE_NODES = "/dev/davinci*"
 # Where the driver's installer puts npu-smi, on the PATH or not.
 _USUAL_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/local/Ascend/driver/tools")
@@ -33,7 +33,7 @@ def real_host_sign() -> str | None:
 def _is_ours(path: str) -> bool:
     try:
         with open(path, "rb") as file:
-            return _MARK.encode() in file.read(256)
+            return MARK.encode() in file.read(256)
     except OSError:
         return False
 
@@ -43,7 +43,7 @@ def launcher(module: str, *arguments: str, first: Sequence[str] = ()) -> str:
     paths = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
     lines = [
         "#!/bin/sh",
-        _MARK,
+        MARK,
         *first,
         "unset PYTHONHOME PYTHONPATH",
         *([f"export PYTHONPATH={shlex.quote(os.pathsep.join(paths))}"] if paths else []),
@@ -62,7 +62,7 @@ def tools_folder() -> str:
     """The folder, in the user's cache, whose `bin` has our programs. It is made on first use."""
     scripts = _programs() | {"bin/npu": launcher("npucli")}
     scripts["libexec/dcmi-service"] = launcher("npucli.faces.dcmi.service")
-    return _cached("tools", scripts)
+    return cached_folder("tools", scripts)
 
 
 def _programs(*first: str) -> dict[str, str]:
@@ -78,10 +78,11 @@ def _pinned_folder(variables: dict[str, str]) -> str:
     known = os.environ | variables
     names = ("NPU_STATE", "NPU_SERVER", CARDS_VARIABLE)
     exports = shlex.join(f"{name}={known[name]}" for name in names if known.get(name))
-    return _cached("server", _programs(f'[ -n "$NPU_STATE$NPU_SERVER" ] || export {exports}'))
+    return cached_folder("server", _programs(f'[ -n "$NPU_STATE$NPU_SERVER" ] || export {exports}'))
 
 
-def _cached(kind: str, scripts: dict[str, str]) -> str:
+def cached_folder(kind: str, scripts: dict[str, str]) -> str:
+    """A folder in the user's cache with these scripts, by their paths within it."""
     key = hashlib.sha256(ascii((__version__, scripts)).encode()).hexdigest()[:16]
     folder = os.path.join(cache_folder(), f"{kind}-{key}")
     hint = "Set XDG_CACHE_HOME to a folder that you can write, with no ':' or ';' in its path."

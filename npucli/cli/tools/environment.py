@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+from typing import NoReturn
 
 import click
 
@@ -17,13 +18,13 @@ from npucli.faces.environment import tool_environment, tool_variables
 _NOT_RUNNABLE = 126
 _NOT_FOUND = 127
 
-_cards_option = click.option(
+cards_option = click.option(
     "--devices",
     "cards",
     type=Parsed("cards", parse_numbers),
     help="Give a container's view: only these cards, by npu-smi's ids, such as 5,6.",
 )
-_real_host_option = click.option(
+real_host_option = click.option(
     "--allow-real-host", is_flag=True, help="Go on though it hides real devices or their npu-smi."
 )
 
@@ -35,8 +36,8 @@ def _variables(app: App, cards: list[int] | None, allow_real_host: bool) -> dict
 
 
 @command(json=False, context_settings={"allow_interspersed_args": False})
-@_cards_option
-@_real_host_option
+@cards_option
+@real_host_option
 @click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def exec_(app: App, cards: list[int] | None, allow_real_host: bool, words: tuple[str, ...]) -> None:
     """Run a command with npu-smi and hccn_tool on its PATH, and libdcmi.so on its loader path.
@@ -61,13 +62,17 @@ def exec_(app: App, cards: list[int] | None, allow_real_host: bool, words: tuple
             signal.signal(number, handler)
         message = f"Cannot run {words[0]!r}: {getattr(error, 'strerror', 'it has no name')}."
         hint = "Check its name, that it is executable, and that a script starts with #!."
-        app.report(BadInput("cannot_run", message, hint))
-        app.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE)
+        exit_unrunnable(app, BadInput("cannot_run", message, hint), error)
+
+
+def exit_unrunnable(app: App, error: BadInput, cause: BaseException | None) -> NoReturn:
+    app.report(error)
+    app.exit(_NOT_FOUND if isinstance(cause, FileNotFoundError) else _NOT_RUNNABLE)
 
 
 @command(json=False)
-@_cards_option
-@_real_host_option
+@cards_option
+@real_host_option
 def env(app: App, cards: list[int] | None, allow_real_host: bool) -> None:
     """Print the commands that give a POSIX shell the environment of `npu exec`.
 

@@ -1,0 +1,65 @@
+"""`npu shell`."""
+
+import shutil
+
+import click
+
+from npucli.cli.base import App, command
+from npucli.cli.tools.environment import cards_option, exit_unrunnable, real_host_option
+from npucli.cli.tools.sandbox_options import sandbox_options
+from npucli.cli.tools.smi import refuse_json
+from npucli.errors import BadInput
+from npucli.faces.shell.session import Session
+from npucli.faces.shell.settings import Mount, Settings
+
+_KILLED = 128
+
+
+@command(json=False, context_settings={"allow_interspersed_args": False})
+@sandbox_options
+@cards_option
+@real_host_option
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
+def shell(
+    app: App,
+    mounts: tuple[Mount, ...],
+    allow_network: bool,
+    no_sandbox: bool,
+    real_tools: bool,
+    cards: list[int] | None,
+    allow_real_host: bool,
+    words: tuple[str, ...],
+) -> None:
+    """Log in to a node, or run one command there, with the files and tools of a real one.
+
+    It is a sandbox. The working folder can be read, and what you write lasts until the node is
+    made anew. The exit code is the command's.
+
+    Examples:
+        npu shell
+        npu shell -- dmesg -T
+        npu shell --mount reports:rw -- ./collect.sh reports
+    """
+    refuse_json(app, words)
+    settings = Settings(
+        sandbox=not no_sandbox,
+        mounts=mounts,
+        allow_network=allow_network,
+        real_tools=real_tools,
+        allow_real_host=allow_real_host,
+        keeps_layer=True,
+    )
+    if no_sandbox and words:
+        from npucli.faces.shell.checks import warnings
+
+        for warning in warnings(words):
+            app.note(f"warning: {warning}")
+    with Session(app.server, settings, app.note) as session:
+        try:
+            login = ["bash" if shutil.which("bash") else "sh"]
+            code = session.run(words or login, cards=cards, capture=False).exit_code or 0
+        except BadInput as error:
+            if error.code != "cannot_run":
+                raise
+            exit_unrunnable(app, error, error.__cause__)
+    app.exit(code if code >= 0 else _KILLED - code)

@@ -1,0 +1,130 @@
+"""One run of a simulated program: the process that asked, and all that the program may use."""
+
+import os
+import select
+import socket
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from npucli.errors import NotFound
+from npucli.faces.console import Console
+from npucli.faces.shell import sandbox
+from npucli.faces.shell.inside.frames import receive, send
+from npucli.faces.shell.settings import Settings
+from npucli.faces.shell.supervisor import Supervisor
+from npucli.faces.shell.timekeeper import Timekeeper
+from npucli.server import Server
+
+
+class Become(Struct, frozen=True):
+    """A program's end as another, which the same process runs with the script's own rights."""
+
+    program: str
+    words: Sequence[str]
+    variables: dict[str, str] = {}
+
+
+class Login(Protocol):
+    def __call__(
+        self, node: str, command: Sequence[str], streams: Sequence[int], check: Callable[[], None]
+    ) -> int:
+        """Run a command on a node for as long as `check` does not raise, and give its exit code."""
+
+
+class Place(Struct, frozen=True, kw_only=True):
+    """What all the programs of one run share."""
+
+    settings: Settings
+    supervisor: Supervisor
+    time: Timekeeper
+    # The folders whose programs are the site's shims, or ours.
+    trusted: Sequence[str]
+    login: Login
+    # Brings the node's files and processes up to date, for a program that runs long.
+    refresh: Callable[[], None]
+
+
+class Call(Console):
+    def __init__(self, connection: socket.socket, server: Server, place: Place) -> None:
+        self._connection, self.server, self.place = connection, server, place
+        pid, name, *arguments = map(os.fsdecode, receive(connection))
+        self.pid, self.name, self.arguments = int(pid), name, arguments
+
+    def write(self, data: bytes, stream: int = 1) -> None:
+        send(self._connection, b"print", b"%d" % stream, data)
+
+    def print(self, *lines: str) -> None:
+        self.write(_encode(lines))
+
+    def complain(self, *lines: str) -> None:
+        self.write(_encode(lines), 2)
+
+    def read_line(self) -> str:
+        return os.fsdecode(self._ask(b"read-line"))
+
+    def folder(self) -> str:
+        return os.fsdecode(self._ask(b"cwd"))
+
+    def read_file(self, path: str) -> bytes:
+        """`-` is the standard input."""
+        return self._ask(b"read", os.fsencode(path))
+
+    def write_file(self, path: str, data: bytes) -> None:
+        self._ask(b"write", os.fsencode(path), data)
+
+    def _ask(self, *question: bytes) -> bytes:
+        with self.place.time.resting():
+            send(self._connection, *question)
+            error, answer = receive(self._connection)
+        if number := int(error):
+            raise OSError(number, os.strerror(number))
+        return answer
+
+    def streams(self) -> list[int]:
+        """The process's standard three, which the caller must close."""
+        send(self._connection, b"lend-streams")
+        return socket.recv_fds(self._connection, 1, 3)[1]
+
+    def check(self) -> None:
+        """Raises EOFError if the process has been killed. It sends nothing unasked."""
+        poller = select.poll()
+        poller.register(self._connection, select.POLLIN)
+        if poller.poll(0):
+            raise EOFError
+
+    def now_us(self) -> int:
+        return self.place.time.read(self.server)
+
+    def sleep(self, duration_us: int) -> None:
+        self.place.time.sleep(self.server, duration_us, self.check)
+
+    def wait(self, seconds: float) -> None:
+        """A hang takes wall time, so that any time limit sees it. Under `timeout` it need not."""
+        if (due_us := self.place.time.next_deadline_us()) is not None:
+            self.sleep(max(0, min(due_us - self.now_us(), 1_000_000)))
+        else:
+            with self.place.time.resting():
+                super().wait(seconds)
+        self.check()
+
+    def original(self, *arguments: str, variables: dict[str, str] | None = None) -> Become:
+        """Hand over to the host's own program of this name."""
+        program = sandbox.original(self.name, sandboxed=self.place.settings.sandbox)
+        if program is None:
+            message = f"This needs the host's own `{self.name}`, which is not installed."
+            raise NotFound("not_simulated", message, "Install it.")
+        return Become(program, [self.name, *arguments], variables or {})
+
+    def end(self, result: int | Become) -> None:
+        if isinstance(result, Become):
+            variables = "\0".join(f"{name}={value}" for name, value in result.variables.items())
+            fields = map(os.fsencode, (result.program, variables, *result.words))
+            send(self._connection, b"become", *fields)
+        else:
+            send(self._connection, b"exit", b"%d" % result)
+
+
+def _encode(lines: Sequence[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in lines))

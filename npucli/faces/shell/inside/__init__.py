@@ -1,0 +1,5 @@
+"""What runs on the far side of the sandbox's wall.
+
+It is imported as the package `inside`, by a bare Python that must start in a few milliseconds. So
+it uses relative imports, nothing else of ours, and as little of the standard library as it can.
+"""

@@ -1,0 +1,137 @@
+"""The node's file tree, built from what bubblewrap lets through and then kept in step with it.
+
+This runs with capabilities. They reach no further than the sandbox, and nothing that a script
+wrote is ever run with them.
+"""
+
+import os
+import stat
+
+from .kernel import MS_BIND, MS_RDONLY, MS_REC, MS_REMOUNT, mount, unmount
+
+# Where bubblewrap puts the layer, and the folder with our programs at their real paths.
+LAYER, PROGRAMS = "/.layer", "/.programs"
+_EMPTY_FOLDER, _EMPTY_FILE = "/run/npu/empty", "/run/npu/masked"
+_HOST_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+
+
+def _make_mount_point(source: str, target: str) -> None:
+    if os.path.isdir(source):
+        os.makedirs(target, exist_ok=True)
+    elif not os.path.exists(target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.close(os.open(target, os.O_CREAT))
+
+
+def _freeze(target: str) -> None:
+    kept = os.statvfs(target).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+    mount("", target, MS_REMOUNT | MS_BIND | MS_RDONLY | kept)
+
+
+class Tree:
+    def __init__(self) -> None:
+        self._handles: list[int] = []
+        # By path, the two ends of the pseudo-terminal that is bound there.
+        self._devices: dict[str, tuple[int, int]] = {}
+
+    def build(self, shown: list[tuple[str, str, str]], work: str) -> list[str]:
+        """Make the layer the root, with (path, access, upper folder) for all that it shows.
+
+        Gives the folders that were to take writes, and are read-only.
+        """
+        os.mkdir(_EMPTY_FOLDER)
+        os.close(os.open(_EMPTY_FILE, os.O_CREAT, 0))
+        for name in _HOST_DEVICES:
+            # They are the host's own nodes, whose mode their owner could change.
+            _freeze(f"/dev/{name}")
+        programs, empty = self._handle(f"{PROGRAMS}/usr"), self._handle(_EMPTY_FOLDER)
+        sources = [self._handle(path) for path, _, _ in shown]
+        uppers = [self._upper_options(upper, work) if upper else "" for _, _, upper in shown]
+        os.makedirs(f"{LAYER}/root/proc", exist_ok=True)
+        mount("/proc", f"{LAYER}/root/proc", MS_BIND | MS_REC)
+        os.chroot(f"{LAYER}/root")
+        os.chdir("/")
+        frozen = []
+        for (path, access, _), source, upper in zip(shown, sources, uppers, strict=True):
+            _make_mount_point(source, path)
+            if access == "system":
+                self._overlay(path, f"{programs}:{source}", upper)
+            elif access == "direct" or not self._try_overlay(path, f"{source}:{empty}", upper):
+                mount(source, path, MS_BIND | MS_REC)
+                frozen += [path] * bool(upper)
+        while self._handles:
+            os.close(self._handles.pop())
+        return frozen
+
+    def _handle(self, path: str) -> str:
+        """A name for a file that outlasts a change of root, and has no character to escape."""
+        self._handles.append(os.open(path, os.O_PATH))
+        return f"/proc/self/fd/{self._handles[-1]}"
+
+    def _upper_options(self, name: str, work: str) -> str:
+        for folder in (upper := f"{LAYER}/upper/{name}", work := f"{LAYER}/{work}/{name}"):
+            os.makedirs(folder, exist_ok=True)
+        return f",upperdir={self._handle(upper)},workdir={self._handle(work)}"
+
+    def _overlay(self, path: str, lower: str, upper: str) -> None:
+        """Also for a folder that is only read: a socket cannot be reached through an overlay."""
+        mount("overlay", path, 0, "overlay", f"userxattr,lowerdir={lower}{upper}")
+        if upper:
+            # The kernel makes it with no permissions, which would keep a plain user from tidying.
+            os.chmod(f"{upper.rpartition('=')[2]}/work", 0o700)
+
+    def _try_overlay(self, path: str, lower: str, upper: str) -> bool:
+        """The kernel refuses a folder that has another file system mounted within it."""
+        try:
+            self._overlay(path, lower, upper)
+        except OSError:
+            return False
+        return True
+
+    def mask(self, paths: list[str]) -> None:
+        for path in paths:
+            empty = _EMPTY_FOLDER if os.path.isdir(path) else _EMPTY_FILE
+            if os.path.exists(path) and not os.path.samefile(path, empty):
+                mount(empty, path, MS_BIND)
+                _freeze(path)
+
+    def write(self, files: list[tuple[str, int, int, bytes]]) -> None:
+        """Each is (path, mode, offset, data). The mode says the kind, and 0 is a file to remove."""
+        for path, mode, offset, data in files:
+            try:
+                self._write(path, mode, offset, data)
+            except OSError:
+                # The script has put something of its own there.
+                continue
+
+    def _write(self, path: str, mode: int, offset: int, data: bytes) -> None:
+        if path in self._devices:
+            unmount(path)
+            for end in self._devices.pop(path):
+                os.close(end)
+        if not stat.S_ISREG(mode) and os.path.lexists(path) and not stat.S_ISDIR(mode):
+            (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.remove)(path)
+        if not mode:
+            return
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if stat.S_ISDIR(mode):
+            os.makedirs(path, exist_ok=True)
+            os.chmod(path, stat.S_IMODE(mode))
+        elif stat.S_ISLNK(mode):
+            os.symlink(data, path)
+        elif stat.S_ISCHR(mode):
+            self._add_device(path, mode)
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+            flags |= 0 if offset else os.O_TRUNC
+            with open(os.open(path, flags, stat.S_IMODE(mode)), "wb") as file:
+                file.seek(offset)
+                file.write(data)
+
+    def _add_device(self, path: str, mode: int) -> None:
+        """A pseudo-terminal is the one character device that anybody may make."""
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL))
+        ends = os.openpty()
+        os.fchmod(ends[1], stat.S_IMODE(mode))
+        mount(f"/proc/self/fd/{ends[1]}", path, MS_BIND)
+        self._devices[path] = ends

@@ -1,0 +1,43 @@
+"""The folder with a launcher for each program, at each path where a real node has it."""
+
+import os
+import shlex
+import sys
+
+from npucli.faces.environment import MARK, cached_folder, launcher
+from npucli.faces.shell.programs.table import PROGRAMS, paths_of
+
+# It holds every program, and comes first on the PATH.
+ON_PATH = "/usr/local/sbin"
+# It holds what a Python imports as it starts.
+PYTHON_PATH = "/usr/local/lib/npu"
+_HERE = os.path.dirname(__file__)
+
+_SITECUSTOMIZE = f"""\
+import sys
+sys.path.append({_HERE!r})
+from inside.python_clock import install
+sys.path.pop()
+for name in [name for name in sys.modules if name.split(".")[0] == "inside"]:
+    del sys.modules[name]
+install()
+"""
+
+
+def inside_command(module: str) -> list[str]:
+    """The quickest start of a module of `inside`: no site packages, and none of our others."""
+    code = f"import sys; sys.path.append({_HERE!r}); from inside.{module} import main; main()"
+    return [sys.executable, "-IS", "-c", code]
+
+
+def programs_folder() -> str:
+    """In the user's cache. Its `usr` is laid over the host's."""
+    client = shlex.join(inside_command("client"))
+    scripts = {
+        path[1:]: f'#!/bin/sh\n{MARK}\nexec {client} {name} "$@"\n'
+        for name in PROGRAMS
+        for path in paths_of(name, ON_PATH)
+    }
+    scripts[f"{ON_PATH[1:]}/npu"] = launcher("npucli")
+    scripts[f"{PYTHON_PATH[1:]}/sitecustomize.py"] = _SITECUSTOMIZE
+    return cached_folder("node", scripts)

@@ -1,0 +1,229 @@
+"""One command on one node, from its sandbox's start to the end of all that it started."""
+
+import os
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from msgspec import Struct
+
+from npucli.errors import BadInput, NpuError
+from npucli.faces.environment import tools_folder
+from npucli.faces.shell import exposure, sandbox
+from npucli.faces.shell.call import Login, Place
+from npucli.faces.shell.dispatch import Dispatcher
+from npucli.faces.shell.gateway import Gateway
+from npucli.faces.shell.inside.frames import SOCKET_PATH
+from npucli.faces.shell.launchers import programs_folder
+from npucli.faces.shell.layer import Layer, upper_name
+from npucli.faces.shell.mirror import Mirror
+from npucli.faces.shell.settings import Settings
+from npucli.faces.shell.supervisor import supervising
+from npucli.faces.shell.timekeeper import Timekeeper
+from npucli.faces.shell.variables import trusted_folders, variables_for
+from npucli.host.folders import scratch_folder
+from npucli.server import Server
+from npucli.server.visible import cards_served
+from npucli.server.wire import UNIX_SCHEME
+
+# How soon a change that no program of this run made shows in its files, in wall time.
+_REFRESH_S = 0.25
+_POLL_S = 0.05
+
+
+class Shared(Struct, frozen=True, kw_only=True):
+    """What a session gives to each of its runs."""
+
+    server: Server
+    settings: Settings
+    time: Timekeeper
+    given: str
+    login: Login
+    on_unsimulated: Callable[[str], None]
+    note: Callable[[str], None]
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    command: Sequence[str]
+    node: str
+    streams: Sequence[int]
+    variables: dict[str, str] = {}
+    # A container's view: only these cards.
+    cards: Sequence[int] | None = None
+    # Where it starts, if not in the working folder.
+    folder: str | None = None
+
+
+class Run:
+    """Leaving its block ends the command, and all that the command started."""
+
+    def __init__(self, shared: Shared, request: Request, layer: Layer | None) -> None:
+        self._shared, self._request, self._layer = shared, request, layer
+        self._settings = shared.settings
+        self._lock = threading.RLock()
+        self._mirror: Mirror | None = None
+        self._shown: list[exposure.Shown] = []
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        shared, request, settings = self._shared, self._request, self._settings
+        with ExitStack() as stack:
+            path = os.path.join(stack.enter_context(scratch_folder("run")), "socket")
+            listener = self._listener = stack.enter_context(_listening(path))
+            self._url = UNIX_SCHEME + (SOCKET_PATH if self._layer else path)
+            self._watcher = stack.enter_context(Gateway(shared.server, settings, self._url))
+            stack.enter_context(self._watcher.watching())
+            programs = programs_folder()
+            variables = variables_for(self._watcher, settings, programs, request.cards)
+            variables |= request.variables
+            options = self._options(self._layer, variables, programs, path) if self._layer else None
+            stack.callback(self._tidy)
+            self.supervisor = stack.enter_context(supervising(request.streams, options))
+            place = Place(
+                settings=settings,
+                supervisor=self.supervisor,
+                time=shared.time,
+                trusted=trusted_folders(settings, programs),
+                login=shared.login,
+                refresh=self._refresh,
+            )
+            self._dispatcher = Dispatcher(
+                listener, place, self._connect, self._turn, shared.on_unsimulated
+            )
+            if self._layer:
+                self._furnish()
+            folder = request.folder or exposure.working_folder(settings)
+            self.supervisor.start(request.command, variables | {"PWD": folder}, folder)
+            yield
+            self._catch_up(tells_time=True)
+
+    def _options(
+        self, layer: Layer, variables: dict[str, str], programs: str, path: str
+    ) -> list[str]:
+        ours = [tools_folder(), self._shared.given]
+        self._shown = exposure.shown_for(self._request.command, self._settings, variables, ours)
+        return list(
+            sandbox.options(
+                self._shown,
+                hostname=self._request.node,
+                layer=layer.folder,
+                programs=programs,
+                socket=path,
+                network=self._settings.allow_network,
+            )
+        )
+
+    def _furnish(self) -> None:
+        shown = [(path, "direct", "") for path in sandbox.FRESH]
+        for item in self._shown:
+            is_written = item.access in ("system", "layered")
+            shown.append((item.path, item.access, upper_name(item.path) if is_written else ""))
+        try:
+            frozen = self.supervisor.ask("build", sorted(shown), self._work_folder)
+            self._mirror = Mirror(self._watcher, self.supervisor)
+            self._refresh()
+        except OSError as error:
+            raise sandbox.unusable(f"mounting {error.filename} failed ({error.strerror})") from None
+        for folder in frozen:
+            self._shared.note(f"{folder} is read-only on the node: it cannot be given a layer.")
+
+    @property
+    def _work_folder(self) -> str:
+        """An overlay's scratch space, which two sandboxes cannot share."""
+        return f"work/{os.getpid()}-{id(self)}"
+
+    def _tidy(self) -> None:
+        import shutil
+
+        if hasattr(self, "_dispatcher"):
+            self._dispatcher.finish()
+        if self._layer:
+            shutil.rmtree(f"{self._layer.folder}/{self._work_folder}", ignore_errors=True)
+
+    @contextmanager
+    def _in_container(self) -> Iterator[None]:
+        token = cards_served.set(",".join(map(str, self._request.cards or ())))
+        try:
+            yield
+        finally:
+            cards_served.reset(token)
+
+    @contextmanager
+    def _connect(self) -> Iterator[Server]:
+        with (
+            self._in_container(),
+            Gateway(self._shared.server, self._settings, self._url) as server,
+        ):
+            yield server
+
+    @contextmanager
+    def _turn(self, tells_time: bool) -> Iterator[None]:
+        self._catch_up(tells_time)
+        try:
+            yield
+        finally:
+            if not tells_time:
+                self._refresh()
+
+    def _catch_up(self, tells_time: bool) -> None:
+        """With what the script has done since its last request."""
+        with self._lock:
+            if self._mirror:
+                self._mirror.pull()
+            if self._layer and (tells_time or self._layer.is_small):
+                self._layer.stamp(lambda: self._watcher.clock.read().time_us)
+            self._shared.time.meet_deadlines(self._watcher)
+
+    def _refresh(self) -> None:
+        with self._lock, self._in_container():
+            if self._mirror:
+                state = self._shared.server.environment().get("NPU_STATE")
+                secrets = exposure.masked(self._shown, state, self._settings.masks)
+                self.supervisor.ask("mask", secrets)
+                self._mirror.push()
+            if self._settings.on_request:
+                self._settings.on_request(self._watcher)
+            self._shared.time.meet_deadlines(self._watcher)
+
+    def is_busy(self) -> bool:
+        with suppress(EOFError, ValueError):
+            return self.supervisor.ask("is_busy") or self._dispatcher.has_waiting()
+        return False
+
+    def follow(self, limit_s: float | None, check: Callable[[], None]) -> int | None:
+        """Serve the command until it ends. Gives its exit code, or None at the time limit."""
+        refreshed_s = started_s = time.monotonic()
+        while limit_s is None or time.monotonic() - started_s < limit_s:
+            check()
+            ready = select.select(
+                [self._listener.fileno(), self.supervisor.outcome], [], [], _POLL_S
+            )[0]
+            if self.supervisor.outcome in ready:
+                if not (code := os.read(self.supervisor.outcome, 16)):
+                    raise EOFError
+                return int(code)
+            if ready:
+                self._dispatcher.accept()
+            elif time.monotonic() - refreshed_s > _REFRESH_S and self._lock.acquire(False):
+                # The state may be locked, or be made anew. The next request will say so.
+                with suppress(NpuError), ExitStack() as stack:
+                    stack.callback(self._lock.release)
+                    self._catch_up(tells_time=False)
+                    self._refresh()
+                refreshed_s = time.monotonic()
+        return None
+
+
+@contextmanager
+def _listening(path: str) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(path)
+        except OSError as error:
+            hint = "Set TMPDIR to a local folder with a short path."
+            raise BadInput("no_socket", f"Cannot listen at {path}: {error}.", hint) from None
+        listener.listen(socket.SOMAXCONN)
+        yield listener

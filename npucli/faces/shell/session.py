@@ -1,0 +1,140 @@
+"""A session on a world's nodes: commands that share a clock, and each node's layer."""
+
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+from msgspec import Struct
+
+from npucli.faces.shell import sandbox, streams
+from npucli.faces.shell.layer import Layer
+from npucli.faces.shell.run import Request, Run, Shared
+from npucli.faces.shell.settings import Settings
+from npucli.faces.shell.timekeeper import Timekeeper
+from npucli.host.folders import scratch_folder
+from npucli.server import Server
+
+_RELAYED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_MOST_UNSIMULATED = 100
+
+
+class Outcome(Struct, frozen=True):
+    # None at the time limit, and negative for a signal.
+    exit_code: int | None
+    # The end of it, if it was captured.
+    output: str
+
+
+class Session:
+    """Use it in a `with` block. `note` is told what a person should know."""
+
+    def __init__(
+        self, server: Server, settings: Settings, note: Callable[[str], None] = lambda text: None
+    ) -> None:
+        if settings.sandbox:
+            sandbox.require()
+        self._stack = ExitStack()
+        self._folder = self._stack.enter_context(scratch_folder("session"))
+        # A folder for the caller's own files, which a command can read at the same path.
+        self.given = os.path.join(self._folder, "given")
+        os.mkdir(self.given)
+        # Each command line that was asked for and is not simulated, once.
+        self.unsimulated: list[str] = []
+        self._runs: list[Run] = []
+        self._layers: dict[str, Layer] = {}
+        self._shared = Shared(
+            server=server,
+            settings=settings,
+            time=Timekeeper(lambda: any(run.is_busy() for run in list(self._runs))),
+            given=self.given,
+            login=self._login,
+            on_unsimulated=self._note_unsimulated,
+            note=note,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        node: str | None = None,
+        cards: Sequence[int] | None = None,
+        variables: dict[str, str] | None = None,
+        limit_s: float | None = None,
+        capture: bool = True,
+    ) -> Outcome:
+        """Run a command, and then end all that it started. `limit_s` is wall time.
+
+        `cards` gives a container's view. Without `capture`, the command has this process's
+        streams, and the signals that would end it.
+        """
+        tail, variables = bytearray(), dict(variables or {})
+        with ExitStack() as stack:
+            signals: list[int] = [] if capture else stack.enter_context(_caught_signals())
+            if capture:
+                given = stack.enter_context(streams.captured(tail))
+            elif os.isatty(0) and os.isatty(1):
+                given = stack.enter_context(streams.own_terminal())
+                variables["NPU_OWN_TERMINAL"] = "1"
+            else:
+                given = [0, 1, 2]
+            request = Request(
+                command=command,
+                node=node or "node-0",
+                streams=given,
+                variables=variables,
+                cards=cards,
+            )
+            with self._running(request) as run:
+
+                def relay() -> None:
+                    while signals:
+                        run.supervisor.signal(None, signals.pop(0))
+
+                exit_code = run.follow(limit_s, relay)
+        return Outcome(exit_code, tail.decode(errors="replace").expandtabs())
+
+    @contextmanager
+    def _running(self, request: Request) -> Iterator[Run]:
+        run = Run(self._shared, request, self._layer(request.node))
+        with run.started():
+            self._runs.append(run)
+            try:
+                yield run
+            finally:
+                self._runs.remove(run)
+
+    def _login(
+        self, node: str, command: Sequence[str], streams: Sequence[int], check: Callable[[], None]
+    ) -> int:
+        home = "/root" if self._shared.settings.sandbox else None
+        request = Request(command=command, node=node, streams=streams, folder=home)
+        with self._running(request) as run, self._shared.time.resting():
+            return run.follow(None, check) or 0
+
+    def _layer(self, node: str) -> Layer | None:
+        if self._shared.settings.sandbox and node not in self._layers:
+            self._layers[node] = Layer(os.path.join(self._folder, "layers", node))
+        return self._layers.get(node)
+
+    def _note_unsimulated(self, line: str) -> None:
+        if line not in self.unsimulated and len(self.unsimulated) < _MOST_UNSIMULATED:
+            self.unsimulated.append(line)
+
+
+@contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    caught: list[int] = []
+    earlier = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in _RELAYED}
+    try:
+        yield caught
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
