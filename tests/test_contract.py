@@ -1,22 +1,21 @@
-"""What programs are written against, pinned. Nothing in the pin may ever go away.
+"""What the released user docs show, pinned. Nothing leaves the pin without an upgrade step.
 
-`python -m tests.test_contract` adds what is new to it.
+At a release, list what the docs have gained here, and run `python -m tests.test_contract`.
 """
 
 import inspect
+import json
+import pkgutil
+import re
 import tempfile
 from pathlib import Path
 
 import click
-import msgspec
 
-import npucli
-from npucli import backend
+from npucli.cli.main import root
 from npucli.errors import Exit
-from npucli.server import wire
-from npucli.server.interface import groups
+from tests.serving import on_thread
 from tests.support import FIXTURES, Npu
-from tools import man_pages
 
 PIN = FIXTURES / "contract.txt"
 
@@ -73,17 +72,76 @@ drill check
 drill run sticky-timeout --solution
 drill run sticky-timeout --solution --seeds 2
 chaos --days 2 --seed 7
+llm {folder}/config.json --chip 910B3
+llm {folder}/config.json --chip 310P3,910B4 --devices 2 --batch 1,8
 """
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 1024,
+    "intermediate_size": 4096,
+    "num_attention_heads": 8,
+    "num_hidden_layers": 2,
+    "vocab_size": 32000,
+}
+
+# The calls of the `Server` interface, each of which is a daemon's route too.
+OPERATIONS = {
+    "clock": "read advance configure",
+    "devices": "info",
+    "drills": "status hint answer check",
+    "errors": "query clear",
+    "faults": "inject causes",
+    "firmware": "load rollback",
+    "health": "verdict diagnose",
+    "history": "entries",
+    "jobs": "query logs kill restart start",
+    "maintenance": "isolate release reset reboot close repair",
+    "memory": "allocate free free_all buffers map write read",
+    "settings": "power_cap core_mask ecc mount driver_version toolkit_version",
+    "state": "check save_snapshot restore_snapshot snapshots",
+}
+# Arguments that only our own clients pass.
+UNDOCUMENTED = re.compile(r"\((lease|renumber|observe|chosen|ranks)\)|memory.*\(context\)")
+
+# Python names, by the module that the docs import them from.
+NAMES = {
+    "npucli": """
+        open_server load_graph compile save_model load_model NpuError ResultCache Checkpoint Buffer
+        Context Context.allocate Context.write Context.read Context.free Context.stream
+        Context.synchronize Context.timeline Context.close
+        Executor Executor.run Executor.launch Executor.last_execution_time_ms Executor.close
+        Stream.record Stream.wait_for Stream.synchronize Event.wait Event.query Event.elapsed_ms
+        Program Program.host_to_device Program.device_to_host Program.matmul Program.vector
+        Program.submit
+    """,
+    "npucli.backend": "prepare run_model run_node supports_device",
+    "npucli.catalog.chips": "load_chip",
+    "npucli.compiler.passes.match": "private",
+    "npucli.compiler.targets": "Target open_target",
+    "npucli.ops.costs": "elementwise vector rows move ai_cpu",
+    "npucli.ops.registry": "operator Call Cost",
+    "npucli.ops.rules": "like_input like_float_input along_axis broadcast predicate viewed",
+    "npucli.ops.tensors": "TensorType TensorType.known",
+    "npucli.ops.work": "MatMul Conv Attention Vector Move",
+    "npucli.profiler.placement": "Placement.of_chip",
+    "npucli.profiler.profile": "profile",
+    "npucli.server": "Card",
+    "npucli.server.state": "JobSpec",
+    "npucli.units": "KIB MIB GIB SECOND MINUTE HOUR DAY",
+}
+# The docs name these as types, and never make one.
+ONLY_NAMED = {"Buffer", "Call", "NpuError"}
 
 
-def command_line():
-    for context in man_pages.walk():
-        yield f"command {context.command_path}"
-        for option in context.command.params:
-            if isinstance(option, click.Option):
-                for flag in option.opts + option.secondary_opts:
-                    yield f"flag {context.command_path} {flag}"
-    yield from (f"exit {code.name} {code.value}" for code in Exit)
+def command_line(command=root, path="npu"):
+    yield f"command {path}"
+    for option in command.params:
+        if isinstance(option, click.Option):
+            yield from (f"flag {path} {flag}" for flag in option.opts + option.secondary_opts)
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from command_line(command.get_command(context, name), f"{path} {name}")
 
 
 def fields_of(value, path=""):
@@ -96,42 +154,45 @@ def fields_of(value, path=""):
             yield from fields_of(item, f"{path}[]")
 
 
-def json_fields():
-    with tempfile.TemporaryDirectory() as folder:
-        npu = Npu(Path(folder) / "server.db")
-        (Path(folder) / "data").write_text("data")
-        for command in COMMANDS.strip().splitlines():
-            result = npu(f"--json {command.format(folder=folder)}")
-            assert result.exit_code in (0, 1), result.stderr
-            yield from (f"json {command}: {field}" for field in fields_of(result.json))
-        yield from (f"json error: {field}" for field in fields_of(npu.fails(4, "alloc 1T")))
+def json_fields(npu, folder):
+    (folder / "data").write_text("data")
+    (folder / "config.json").write_text(json.dumps(LLAMA))
+    for command in COMMANDS.strip().splitlines():
+        result = npu(f"--json {command.format(folder=folder)}")
+        assert result.exit_code in (0, 1), result.stderr
+        yield from (f"json {command}: {field}" for field in fields_of(result.json))
+    yield from (f"json error: {field}" for field in fields_of(npu.fails(4, "alloc 1T")))
 
 
-def records_in(kind, seen):
-    """The fields of every record that a type holds, at any depth."""
-    if isinstance(kind, msgspec.inspect.StructType):
-        if kind.cls not in seen:
-            seen.add(kind.cls)
-            for field in kind.fields:
-                yield f"record {kind.cls.__name__}.{field.encode_name}"
-                yield from records_in(field.type, seen)
-        return
-    for name in ("types", "item_types", "item_type", "value_type", "type"):
-        inner = getattr(kind, name, ())
-        for part in inner if isinstance(inner, tuple) else [inner]:
-            yield from records_in(part, seen)
+def fields_in_schema(schema, document, path="", seen=()):
+    """By their place in a reply, since the docs never name a record's class."""
+    if (reference := schema.get("$ref")) and reference not in seen:
+        named = document["components"]["schemas"][reference.rpartition("/")[2]]
+        yield from fields_in_schema(named, document, path, (*seen, reference))
+    for key, inner in schema.get("properties", {}).items():
+        yield f"{path}.{key}"
+        yield from fields_in_schema(inner, document, f"{path}.{key}", seen)
+    for choice in schema.get("anyOf", []):
+        yield from fields_in_schema(choice, document, path, seen)
+    if schema.get("items"):
+        yield from fields_in_schema(schema["items"], document, f"{path}[]", seen)
 
 
-def routes():
-    seen = set()
-    for group in groups():
-        for operation in group.operations():
-            form = wire.form_of(operation)
-            yield f"route {wire.route_of(group.name, operation.name)}"
-            yield from arguments_of(f"Server.{group.name}.{operation.name}", operation.body)
-            yield from records_in(
-                msgspec.inspect.type_info(form.reply.__annotations__["result"]), seen
-            )
+def operations(npu):
+    with on_thread(npu.state) as daemon:
+        document = daemon.http(
+            "/v1/openapi.json", token=npu.ok("token add o --role reader").strip()
+        )[1]
+    with npu.server() as server:
+        for group, names in OPERATIONS.items():
+            for name in names.split():
+                yield from arguments_of(
+                    f"server.{group}.{name}", getattr(getattr(server, group), name)
+                )
+                route = f"/v1/{group}/{name}"
+                reply = document["paths"][route]["post"]["responses"]["200"]["content"]
+                fields = fields_in_schema(reply["application/json"]["schema"], document)
+                yield from (f"route {route}: {field}" for field in fields)
 
 
 def arguments_of(name, function):
@@ -139,33 +200,33 @@ def arguments_of(name, function):
     yield f"python {name}"
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for place, parameter in enumerate(parameters):
-        where = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {place}"
-        yield f"python {name}({parameter.name}{where})"
+        if not UNDOCUMENTED.search(f"{name}({parameter.name})"):
+            yield f"python {name}({parameter.name})"
+            if parameter.kind is not parameter.KEYWORD_ONLY:
+                yield f"python {name}({parameter.name} at {place})"
 
 
 def python_names():
-    public = {name: getattr(npucli, name) for name in npucli.__all__}
-    for name in ("prepare", "run_model", "run_node", "supports_device"):
-        public[f"backend.{name}"] = getattr(backend, name)
-    for name, value in public.items():
-        yield from arguments_of(name, value)
-        for member, attribute in vars(value).items() if inspect.isclass(value) else ():
-            if inspect.isfunction(attribute) and not member.startswith("_"):
-                yield from arguments_of(f"{name}.{member}", attribute)
-            elif isinstance(attribute, property) and not member.startswith("_"):
-                yield f"python {name}.{member}"
+    for module, names in NAMES.items():
+        for name in names.split():
+            value = pkgutil.resolve_name(f"{module}:{name}")
+            if callable(value) and name not in ONLY_NAMED:
+                yield from arguments_of(f"{module}.{name}", value)
+            else:
+                yield f"python {module}.{name}"
 
 
-def surface():
-    return {*command_line(), *json_fields(), *routes(), *python_names()}
+def surface(folder):
+    npu = Npu(folder / "server.db")
+    exits = (f"exit {code.name} {code.value}" for code in Exit)
+    return {*command_line(), *exits, *json_fields(npu, folder), *operations(npu), *python_names()}
 
 
-def test_all_that_was_released_is_still_there():
-    pinned, present = set(PIN.read_text().splitlines()), surface()
-    assert sorted(pinned - present) == []
-    assert sorted(present - pinned) == [], "pin what is new: python -m tests.test_contract"
+def test_all_that_was_released_is_still_there(tmp_path):
+    assert sorted(set(PIN.read_text().splitlines()) - surface(tmp_path)) == []
 
 
 if __name__ == "__main__":
-    earlier = PIN.read_text().splitlines() if PIN.exists() else []
-    PIN.write_text("".join(f"{line}\n" for line in sorted({*earlier, *surface()})))
+    with tempfile.TemporaryDirectory() as scratch:
+        lines = {*PIN.read_text().splitlines(), *surface(Path(scratch))}
+    PIN.write_text("".join(f"{line}\n" for line in sorted(lines)))
