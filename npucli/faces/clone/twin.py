@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npucli.catalog.chips import Chip
-from npucli.catalog.events import with_severity, word_for, word_of
+from npucli.catalog.events import load_catalogue, with_severity, word_for, word_of
 from npucli.catalog.presets import DeviceEntry, ServerFile, define
 from npucli.catalog.servers import MAX_DEVICES, Definition
 from npucli.driver.physics import PAGE_BYTES, RETIRED_LIMIT_PAGES
@@ -23,7 +23,6 @@ from npucli.faces.view import hugepages_taken
 from npucli.host.reading import decode_text, read_bytes
 from npucli.server.cloning import UNEXPLAINED, Scene, SeenDevice, SeenProcess
 from npucli.server.state import Rank
-from npucli.sip.decoding import decode_event_id
 from npucli.sip.state import Listing
 from npucli.units import MIB
 
@@ -105,8 +104,8 @@ def _seen_device(
             notes.append(f"Line {rows.upper.number}: the chip has no {what}, so it is simulated.")
     # The chip's own verdict outranks the catalogue's severities.
     level = HEALTHS.index(health) if health in HEALTHS else 0
-    meanings = [decode_event_id(code) for code in codes]
-    severities = [level if m.word is None else min(level, m.severity) for m in meanings]
+    events = [load_catalogue().by_id(code) for code in codes]
+    severities = [min(level, e.severity) if e and e.is_described else level for e in events]
     if codes and max(severities) < level:
         severities[severities.index(max(severities))] = level
     words = [with_severity(word_for(c), s) for c, s in zip(codes, severities, strict=True)]
