@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from npucli.catalog.chips import Chip
-from npucli.compiler.codegen import Algorithm, Conditions, Fabric, Schedule, schedule_ranks
+from npucli.compiler.codegen import Conditions, Schedule, schedule_ranks
 from npucli.compiler.model import CompiledModel
 from npucli.compiler.options import Options
 from npucli.compiler.sharding import Cut, Mode, ShardedModel, chosen_mode, shard
 from npucli.compiler.targets import Source, compile_tuned
 from npucli.driver.heat import Outlook
+from npucli.interconnect import Algorithm, Fabric
 from npucli.server import Server
 
 MAX_DEVICES = 64

@@ -7,12 +7,9 @@ from npucli.compiler.codegen.plan import Plan
 from npucli.compiler.codegen.search import plan_kernel
 from npucli.compiler.codegen.tiling import Tiling
 from npucli.compiler.codegen.timeline import Schedule, Scheduled, Tilings, schedule, schedule_ranks
-from npucli.interconnect import Algorithm, Fabric
 
 __all__ = [
-    "Algorithm",
     "Conditions",
-    "Fabric",
     "Plan",
     "Schedule",
     "Scheduled",
