@@ -1,6 +1,6 @@
 """A simulated Ascend NPU server. Its public names load on first use, so importing this is free."""
 
-__version__ = "0.1.0"
+from npucli.version import __version__ as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

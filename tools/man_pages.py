@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from npucli import __version__
 from npucli.cli.base import CommandWithSubcommands
 from npucli.cli.commands import SECTIONS
 from npucli.cli.main import root
+from npucli.version import __version__
 
 _EXIT_CODES = [
     "Done.",

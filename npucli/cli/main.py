@@ -10,11 +10,11 @@ from importlib import import_module
 
 import click
 
-from npucli import __version__
 from npucli.cli.base import App, Group
 from npucli.cli.commands import COMMANDS, SECTIONS
 from npucli.cli.running import run_line
 from npucli.errors import BadInput, Exit
+from npucli.version import __version__
 
 _PIPE_CLOSED = 128 + signal.SIGPIPE
 

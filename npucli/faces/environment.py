@@ -7,13 +7,13 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 
-from npucli import __version__
 from npucli.errors import BadInput, NotFound, StateError
 from npucli.faces.programs import PROGRAMS
 from npucli.host.folders import cache_folder
-from npucli.host.writing import write_file
+from npucli.host.writing import install_program
 from npucli.server import Server
 from npucli.server.visible import CARDS_VARIABLE, in_reach
+from npucli.version import __version__
 
 MARK = "# A program of npu, the simulated Ascend server."
 _DEVICE_NODES = "/dev/davinci*"
@@ -52,12 +52,6 @@ def launcher(module: str, *arguments: str, first: Sequence[str] = ()) -> str:
     return "\n".join(lines) + "\n"
 
 
-def install(path: str, program: bytes) -> None:
-    """Put a program in place at once: others may be doing the same."""
-    os.makedirs(os.path.dirname(path), mode=0o755, exist_ok=True)
-    write_file(path, program, mode=0o755)
-
-
 def tools_folder() -> str:
     """The folder, in the user's cache, whose `bin` has our programs. It is made on first use."""
     scripts = _programs() | {"bin/npu": launcher("npucli")}
@@ -91,7 +85,7 @@ def cached_folder(kind: str, scripts: dict[str, str]) -> str:
     try:
         for name, text in scripts.items():
             if not os.path.exists(path := os.path.join(folder, name)):
-                install(path, os.fsencode(text))
+                install_program(path, os.fsencode(text))
     except OSError as error:
         message = f"Cannot write the programs to {folder}: {error.strerror}."
         raise StateError("cache_unusable", message, hint) from None

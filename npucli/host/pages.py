@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from npucli import __version__
 from npucli.text import plain
+from npucli.version import __version__
 
 
 def render_page(template: Path, *, scripts: Sequence[str] = (), **values: object) -> bytes:

@@ -41,6 +41,12 @@ def write_file(path: str, data: bytes, *, mode: int | None = None) -> None:
         file.write(data)
 
 
+def install_program(path: str, program: bytes) -> None:
+    """Put a program in place at once: others may be doing the same."""
+    os.makedirs(os.path.dirname(path), mode=0o755, exist_ok=True)
+    write_file(path, program, mode=0o755)
+
+
 @contextmanager
 def _replacing(target: str, mode: int | None) -> Iterator[int]:
     folder = os.path.dirname(target)

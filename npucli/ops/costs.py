@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from npucli.ops import work
-from npucli.ops.registry import Call, Cost, Outputs
+from npucli.ops.declaration import Call, Cost, Outputs
 from npucli.ops.work import Passes
 
 MoveKind = Literal["copy", "transpose", "gather", "scatter", "layout", "fill"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from npucli.ops import work
-from npucli.ops.registry import LATEST_OPSET, Call, bind, find, require
+from npucli.ops.declaration import LATEST_OPSET, Call, bind, find, require
 from npucli.ops.rules import broadcast_shape
 from npucli.ops.tensors import Array, Shape, TensorType
 

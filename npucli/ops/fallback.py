@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from npucli.ops import work
 from npucli.ops.costs import traffic
-from npucli.ops.registry import Call, Cost, Mismatch, Outputs, Unsupported, describe
+from npucli.ops.declaration import Call, Cost, Mismatch, Outputs, Unsupported, describe
 from npucli.ops.rules import from_data
 from npucli.ops.tensors import HALVES, Array, TensorType, onnx_dtype
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from npucli.ops.registry import Call, Mismatch, ShapeRule, require
+from npucli.ops.declaration import Call, Mismatch, ShapeRule, require
 from npucli.ops.tensors import BOOL, FLOAT32, HALVES, Array, DType, Shape, TensorType, is_float
 
 

@@ -7,7 +7,7 @@ from types import EllipsisType
 import numpy as np
 from msgspec import Struct
 
-from npucli.ops.registry import require
+from npucli.ops.declaration import require
 from npucli.ops.tensors import Array, Shape
 from npucli.text import counted
 

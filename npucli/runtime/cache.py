@@ -14,7 +14,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from npucli import __version__
 from npucli.compiler.calls import RANDOM
 from npucli.compiler.model import Kernel
 from npucli.compiler.stored import plain, unpacked
@@ -24,6 +23,7 @@ from npucli.host.formats import check_version
 from npucli.ops.registry import LATEST_OPSET, find
 from npucli.ops.tensors import Array
 from npucli.units import GIB
+from npucli.version import __version__
 
 FORMAT_VERSION = 1
 DEFAULT_LIMIT_BYTES = GIB

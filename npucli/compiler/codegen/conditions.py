@@ -1,12 +1,9 @@
 """A chip as a kernel finds it: at some clock, with some cores masked."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from npucli.catalog.chips import Chip
 from npucli.errors import NotReady
-
-if TYPE_CHECKING:
-    from npucli.compiler.codegen.plan import Plan
 
 
 class Conditions:
@@ -33,8 +30,8 @@ class Conditions:
         ports = chip.pipes.gm_to_l1 * chip.cores.ai_cores
         self.l2_rate = ports * self.clock_mhz * chip.timing.l2_efficiency
         self.l2_bytes = chip.buffers.l2_bytes * chip.timing.l2_usable
-        # What has been tiled for these conditions so far.
-        self.plans: dict[object, Plan] = {}
+        # The plans that have been made for these conditions so far.
+        self.plans: dict[object, Any] = {}
 
     def cube_start_us(self, relays: bool) -> float:
         """What one AI core adds to a launch. A kernel that `relays` starts its vector cores too."""

@@ -4,8 +4,8 @@ import hashlib
 import os
 
 from npucli.errors import NotFound
-from npucli.faces.environment import install
 from npucli.host.compilers import C, build_library
+from npucli.host.writing import install_program
 
 _SOURCE = os.path.join(os.path.dirname(__file__), "libdcmi.c")
 _ARGUMENTS = ("-pthread", "-Wl,-soname,libdcmi.so", "-Wl,-z,nodelete", _SOURCE, "-ldl")
@@ -19,7 +19,7 @@ def library_folder(tools_folder: str) -> str:
     home = os.path.join(tools_folder, f"driver-{key}")
     if not os.path.exists(path := os.path.join(home, "lib64", "libdcmi.so")):
         try:
-            install(path, build_library("libdcmi.so", C, _ARGUMENTS, _HINT))
+            install_program(path, build_library("libdcmi.so", C, _ARGUMENTS, _HINT))
         except OSError as error:
             message = f"libdcmi.so could not be built ({error.strerror})."
             raise NotFound("no_compiler", message, _HINT) from None

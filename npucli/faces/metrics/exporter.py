@@ -13,12 +13,12 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from npucli import __version__
 from npucli.faces.ports import hccs_of, port_of
 from npucli.faces.view import ChipView, percent
 from npucli.server.interface import Server
 from npucli.server.operations.devices import Survey
 from npucli.units import MIB
+from npucli.version import __version__
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

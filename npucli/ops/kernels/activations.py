@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from npucli.ops.costs import elementwise
-from npucli.ops.registry import operator
+from npucli.ops.declaration import operator
 from npucli.ops.rounding import BLOCK
 from npucli.ops.rules import broadcast, like_float_input, like_input
 from npucli.ops.tensors import FLOAT32, Array

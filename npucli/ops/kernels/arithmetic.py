@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from npucli.ops.costs import elementwise
-from npucli.ops.registry import Call, Cost, ShapeRule, operator, require
+from npucli.ops.declaration import Call, Cost, ShapeRule, operator, require
 from npucli.ops.rules import (
     broadcast,
     broadcast_shape,

@@ -6,8 +6,8 @@ import numpy as np
 
 from npucli.ops import work
 from npucli.ops.costs import traffic, vector
+from npucli.ops.declaration import Call, Cost, Outputs, operator, require
 from npucli.ops.kernels.norms import softmax
-from npucli.ops.registry import Call, Cost, Outputs, operator, require
 from npucli.ops.rules import broadcast_shape, common_type, like_float_input
 from npucli.ops.tensors import BOOL, Array, Shape, TensorType
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from npucli.ops.costs import elementwise, vector
-from npucli.ops.registry import Call, Unsupported, operator, require
+from npucli.ops.declaration import Call, Unsupported, operator, require
 from npucli.ops.rounding import round_to
 from npucli.ops.tensors import FLOAT32, HALVES, Array, DType, TensorType, limits, onnx_dtype
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from npucli.ops import work
 from npucli.ops.costs import elementwise_work
-from npucli.ops.registry import Call, Cost, Outputs, bind, find, operator, require
+from npucli.ops.declaration import Call, Cost, Outputs, bind, find, operator, require
 from npucli.ops.rounding import round_to
 from npucli.ops.tensors import FLOAT32, HALVES, Array, DType, TensorType, widen
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from npucli.ops import work
 from npucli.ops.costs import elementwise, move, rows, vector
+from npucli.ops.declaration import Call, Cost, bind, find, operator, registered
 from npucli.ops.kernels import quantized
 from npucli.ops.kernels.activations import gelu, leaky_relu, sigmoid, swish
 from npucli.ops.kernels.matmul import product_shape, product_work
 from npucli.ops.kernels.norms import layer_norm, softmax
 from npucli.ops.kernels.pool import global_average_pool
-from npucli.ops.registry import Call, Cost, bind, find, operator, registered
 from npucli.ops.rules import broadcast, broadcast_shape, like_float_input, like_input
 from npucli.ops.tensors import FLOAT32, Array, TensorType
 from npucli.ops.windows import Ints

@@ -8,7 +8,7 @@ import numpy as np
 
 from npucli.ops import epilogue, work
 from npucli.ops.costs import traffic, vector
-from npucli.ops.registry import Call, Cost, Outputs, operator, require
+from npucli.ops.declaration import Call, Cost, Outputs, operator, require
 from npucli.ops.rules import common_type, ints
 from npucli.ops.tensors import Array, Shape, TensorType
 from npucli.ops.windows import Ints, Window, per_axis, slide

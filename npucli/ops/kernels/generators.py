@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 
 from npucli.ops.costs import FILL, ai_cpu, vector
-from npucli.ops.registry import Call, operator, require
+from npucli.ops.declaration import Call, operator, require
 from npucli.ops.rules import axis_index, ints
 from npucli.ops.tensors import FLOAT32, Array, TensorType, onnx_dtype
 from npucli.ops.windows import Ints

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from npucli.ops.costs import move
-from npucli.ops.registry import Call, operator, require
+from npucli.ops.declaration import Call, operator, require
 from npucli.ops.rules import along_axis, axis_index, like_input
 from npucli.ops.tensors import Array, TensorType
 

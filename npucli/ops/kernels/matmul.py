@@ -6,7 +6,7 @@ import numpy as np
 
 from npucli.ops import epilogue, work
 from npucli.ops.costs import traffic
-from npucli.ops.registry import Call, Cost, Outputs, operator, require
+from npucli.ops.declaration import Call, Cost, Outputs, operator, require
 from npucli.ops.rules import broadcast_shape, common_type
 from npucli.ops.tensors import Array, Shape, TensorType
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from npucli.ops import work
 from npucli.ops.costs import VIEW, move
-from npucli.ops.registry import Call, Cost, Outputs, operator, require
+from npucli.ops.declaration import Call, Cost, Outputs, operator, require
 from npucli.ops.rules import axis_index, broadcast_shape, common_type, ints, like_input, viewed
 from npucli.ops.tensors import Array, Shape, TensorType
 from npucli.ops.windows import Ints, trailing

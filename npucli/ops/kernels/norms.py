@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from npucli.ops.costs import rows, vector
+from npucli.ops.declaration import Call, operator, require
 from npucli.ops.kernels.conv import per_channel
-from npucli.ops.registry import Call, operator, require
 from npucli.ops.rules import along_axis, axis_index, broadcast_shape, like_float_input
 from npucli.ops.tensors import FLOAT32, Array, TensorType, onnx_dtype
 from npucli.ops.work import Passes

@@ -8,7 +8,7 @@ import numpy as np
 
 from npucli.ops import work
 from npucli.ops.costs import move, rows, traffic
-from npucli.ops.registry import Call, Cost, Outputs, Unsupported, operator, require
+from npucli.ops.declaration import Call, Cost, Outputs, Unsupported, operator, require
 from npucli.ops.rules import ints
 from npucli.ops.tensors import INT64, Array, Shape, TensorType
 from npucli.ops.windows import Ints, Window, per_axis, slide, trailing

@@ -4,10 +4,10 @@ import numpy as np
 
 from npucli.ops import work
 from npucli.ops.costs import rows, vector
+from npucli.ops.declaration import Call, Cost, operator
 from npucli.ops.kernels.casts import convert
 from npucli.ops.kernels.conv import conv_shape, conv_work, convolve, per_channel
 from npucli.ops.kernels.matmul import matmul, product_shape, product_work
-from npucli.ops.registry import Call, Cost, operator
 from npucli.ops.rounding import round_to
 from npucli.ops.rules import axis_index
 from npucli.ops.tensors import (

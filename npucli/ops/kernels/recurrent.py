@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from npucli.ops import work
 from npucli.ops.costs import traffic
-from npucli.ops.registry import Call, Cost, Outputs, find, operator, require, supported
+from npucli.ops.declaration import Call, Cost, Outputs, find, operator, require, supported
 from npucli.ops.tensors import Array, TensorType
 
 Activation = Callable[[Array], Array]

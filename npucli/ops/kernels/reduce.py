@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from npucli.ops.costs import ai_cpu, rows
-from npucli.ops.registry import Call, operator, require
+from npucli.ops.declaration import Call, operator, require
 from npucli.ops.rules import along_axis, axis_index, ints, like_input
 from npucli.ops.tensors import INT64, Array, Shape, TensorType
 from npucli.ops.windows import Ints

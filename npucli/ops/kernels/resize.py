@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npucli.ops.costs import vector
-from npucli.ops.registry import Call, bind, operator, require
+from npucli.ops.declaration import Call, bind, operator, require
 from npucli.ops.rules import axis_index, ints
 from npucli.ops.tensors import FLOAT32, Array, Shape, TensorType, limits
 from npucli.ops.windows import Ints

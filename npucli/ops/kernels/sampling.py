@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from npucli.ops.costs import ai_cpu, vector
+from npucli.ops.declaration import Call, operator, require
 from npucli.ops.kernels.resize import cubic_weight
-from npucli.ops.registry import Call, operator, require
 from npucli.ops.tensors import Array, TensorType
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from npucli.ops.costs import ai_cpu, rows
-from npucli.ops.registry import Call, operator, require
+from npucli.ops.declaration import Call, operator, require
 from npucli.ops.rules import axis_index, from_data
 from npucli.ops.tensors import INT64, Array, TensorType
 from npucli.ops.work import Passes

@@ -3,8 +3,8 @@
 import numpy as np
 
 from npucli.ops import work
+from npucli.ops.declaration import Call, Cost, Outputs, operator, require
 from npucli.ops.kernels.attention import fused_attention
-from npucli.ops.registry import Call, Cost, Outputs, operator, require
 from npucli.ops.rules import common_type, like_float_input
 from npucli.ops.tensors import Array, TensorType
 

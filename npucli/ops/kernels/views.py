@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from npucli.ops.costs import FILL, VIEW
-from npucli.ops.registry import Call, Cost, Outputs, Unsupported, operator, require
+from npucli.ops.declaration import Call, Cost, Outputs, Unsupported, operator, require
 from npucli.ops.rules import ints, like_input, viewed
 from npucli.ops.tensors import BOOL, INT64, Array, TensorType
 from npucli.ops.windows import Ints

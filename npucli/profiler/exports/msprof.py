@@ -10,7 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from npucli import __version__
 from npucli.errors import BadInput
 from npucli.host.outputs import Kind, tracking_files
 from npucli.host.writing import writing
@@ -21,6 +20,7 @@ from npucli.profiler.exports.spreadsheet import table
 from npucli.profiler.exports.trace import Event, name_process, name_thread
 from npucli.profiler.exports.tracks import ns
 from npucli.profiler.report import Profile, Rank
+from npucli.version import __version__
 
 # The start of the manual clock, as msprof writes a time into a name.
 _STAMP = "20260101000000"

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from npucli import __version__
 from npucli.profiler.exports.tracks import Instructions, Track, tracks
 from npucli.profiler.report import Operator, Profile
+from npucli.version import __version__
 
 Event = dict[str, Any]
 
