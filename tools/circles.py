@@ -14,7 +14,7 @@ from importlinter import Contract, ContractCheck, output
 
 
 class NoCircles(Contract):
-    def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
+    def check(self, graph: ImportGraph, verbose: bool, **options: object) -> ContractCheck:
         modules = graph.modules
         imports = {
             module: {*graph.find_modules_directly_imported_by(module), *_named(module, modules)}

@@ -14,7 +14,7 @@ _PIECE_BYTES = 4 * MIB
 _OTHER_ENCODINGS = ["utf_16", "gb18030"]
 
 
-def read_stream(stream: BinaryIO, limit_bytes: int, origin: str) -> bytes:
+def read_stream(stream: BinaryIO | io.BufferedIOBase, limit_bytes: int, origin: str) -> bytes:
     """In pieces, since one read of the limit would reserve all of it before reading anything."""
     data = io.BytesIO()
     while piece := stream.read(min(_PIECE_BYTES, limit_bytes + 1 - data.tell())):

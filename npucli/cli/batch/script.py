@@ -18,13 +18,14 @@ from npucli.cli.app import App
 from npucli.cli.batch.trimming import trimmed_for
 from npucli.cli.running import INTERRUPTED, exit_code_of, run_line
 from npucli.errors import BadInput, Exit, NpuError, StateError
-from npucli.host.reading import decode_text
+from npucli.host.reading import decode_text, read_stream
 from npucli.server import LocalServer, Server
-from npucli.units import KIB, format_size
+from npucli.units import KIB, MIB, format_size
 
 T = TypeVar("T")
 
 MAX_LINE_BYTES = 64 * KIB
+_MAX_UTF16_BYTES = 64 * MIB
 
 # These own the terminal or other processes, or do not answer in JSON.
 _NEVER = {"batch", "serve", "top", "smi", "exec", "env", "completion", "chaos", "drill run"}
@@ -63,7 +64,9 @@ def read_lines(source: io.BufferedIOBase) -> Iterator[list[Line]]:
         chunk = source.read1(MAX_LINE_BYTES)
         is_open = bool(chunk)
         if number == 0 and (begun + chunk).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise BadInput("bad_encoding", "The batch is UTF-16 text.", "Save it as UTF-8.")
+            # PowerShell saves this. Its bytes cannot be cut into lines, so it is read to its end.
+            saved = begun + chunk + read_stream(source, _MAX_UTF16_BYTES, "The batch")
+            begun, chunk = b"", decode_text(saved, "The batch").encode()
         # A CR ends a line at once, so an LF that comes after it ends no other.
         text = chunk.removeprefix(b"\n") if follows_cr else chunk
         follows_cr = chunk.endswith(b"\r")

@@ -70,7 +70,7 @@ def test_lines_as_people_write_them(npu):
     answers = batch(npu, text.encode())[1]
     assert [(a["line"], a["exit_code"]) for a in answers] == [(3, 0), (4, 0), (5, 3)]
     assert answers[0]["result"]["name"] == "a#b"
-    assert npu.fails(2, "batch", input="info\n".encode("utf-16"))["code"] == "bad_encoding"
+    assert [a["exit_code"] for a in batch(npu, "info\r\nlog".encode("utf-16"))[1]] == [0, 0]
 
 
 @given(st.sampled_from([b"\n", b"\r\n", b"\r"]), st.integers(1, 9))
