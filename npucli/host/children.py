@@ -2,16 +2,13 @@
 
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from typing import Any
 
-__all__ = ["PIPE", "STDOUT", "child", "reap", "start_detached"]
+__all__ = ["PIPE", "STDOUT", "child", "reap", "start_detached", "upon_death"]
 
-# Its input ends when we die, however we die. Unlike PR_SET_PDEATHSIG, this reaches the child's
-# own children, outlasts the thread that started it, and works on macOS.
-_WATCHDOG = ("/bin/sh", "-c", 'read group; read rest; kill -s KILL -- "-$group"')
 _FATAL = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _detached: list[Popen[bytes]] = []
 
@@ -22,16 +19,28 @@ def child(command: Sequence[str], **options: Any) -> Iterator[Popen[bytes]]:
 
     `options` are those of `Popen`. A stream that they do not name is the null device.
     """
-    with _start(_WATCHDOG, stdin=PIPE, bufsize=0) as watchdog:
+    # Unlike PR_SET_PDEATHSIG, this reaches the child's own children, and works on macOS.
+    with upon_death('kill -s KILL -- "-$told"') as tell, _start(command, **options) as process:
+        try:
+            tell(b"%d" % process.pid)
+            yield process
+        finally:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def upon_death(script: str, *arguments: str) -> Iterator[Callable[[bytes], object]]:
+    """Have a shell run `script` if this process dies within the block, however it dies.
+
+    What is passed to the function that this gives becomes the script's `$told`.
+    """
+    # No line is ever ended, so `read` returns only when we have gone.
+    command = ["/bin/sh", "-c", f"read told; {script}", "npu-watchdog", *arguments]
+    with _start(command, stdin=PIPE, bufsize=0) as watchdog:
         assert watchdog.stdin
         try:
-            with _start(command, **options) as process:
-                try:
-                    watchdog.stdin.write(b"%d\n" % process.pid)
-                    yield process
-                finally:
-                    with suppress(OSError):
-                        os.killpg(process.pid, signal.SIGKILL)
+            yield watchdog.stdin.write
         finally:
             watchdog.kill()
 

@@ -58,16 +58,19 @@ def locked(folder: str, hint: str) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(purpose: str) -> Iterator[str]:
-    """A temporary folder, removed after the block or, if we are killed, by the next run."""
+    """A temporary folder, removed after the block or when we die; failing that, by the next run."""
     import shutil
     import tempfile
+
+    from npucli.host.children import upon_death
 
     sweep(tempfile.gettempdir(), _SCRATCH_SUFFIX, shutil.rmtree)
     made = tempfile.mkdtemp(prefix=f"npu-{purpose}-")
     hold(descriptor := os.open(made, os.O_RDONLY))
     os.rename(made, folder := made + _SCRATCH_SUFFIX)
     try:
-        yield folder
+        with upon_death('/bin/rm -rf -- "$1"', folder):
+            yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         os.close(descriptor)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -80,14 +81,20 @@ def test_elsewhere_the_next_write_sweeps_what_it_left(tmp_path):
     assert os.listdir(tmp_path) == ["other"]
 
 
-def test_a_killed_runs_folder_is_swept_and_a_live_ones_is_not():
+def test_a_scratch_folder_goes_with_a_killed_process():
+    code = "from npucli.host.folders import *\nwith scratch_folder('dead') as f: input(f + '\\n')"
+    folder = killed(code)
+    assert folder
+    eventually(lambda: not os.path.exists(folder))
+
+
+def test_one_that_stayed_is_swept_and_a_live_one_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with scratch_folder("live") as live:
-        code = "from npucli.host.folders import *\nwith scratch_folder('dead') as f: input(f+'\\n')"
-        dead = killed(code)
-        with scratch_folder("next"):
-            assert dead and not os.path.exists(dead)
-            assert os.path.isdir(live)
-    assert not os.path.exists(live)
+        (tmp_path / "npu-dead.npu_scratch" / "logs").mkdir(parents=True)
+        with scratch_folder("next") as following:
+            assert {str(path) for path in tmp_path.iterdir()} == {live, following}
+    assert not os.listdir(tmp_path)
 
 
 def test_a_child_and_its_children_end_with_a_killed_parent():
