@@ -1,8 +1,10 @@
 """`npu health`."""
 
+from typing import NoReturn
+
 import click
 
-from npucli.cli.base import App, command
+from npucli.cli.base import App, Command
 from npucli.cli.options import device_option
 from npucli.errors import Exit, NpuError
 from npucli.server.interface import Which
@@ -14,9 +16,31 @@ _PLUGIN_STATUS = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
 _PLUGIN_EXIT = {"OK": 0, "Warning": 1, "Alarm": 2, "Critical": 2, "UNKNOWN": 3}
 
 
-@command()
+class _HealthCommand(Command):
+    """To a monitor, a usage error's exit 2 would mean CRITICAL, and a traceback's 1 WARNING."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_plugin = any(word.partition("=")[0] == "--plugin" for word in args)
+        try:
+            return super().parse_args(ctx, args)
+        except (click.ClickException, NpuError) as error:
+            if not is_plugin:
+                raise
+            _answer_as_plugin(ctx.ensure_object(App), _unknown(error))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(error, click.exceptions.Exit) or not ctx.params["plugin"]:
+                raise
+            _answer_as_plugin(ctx.ensure_object(App), _unknown(error))
+
+
+@click.command(cls=_HealthCommand)
 @device_option()
 @click.option("--plugin", is_flag=True, help="Act as a monitoring plugin: one line, exit 0 to 3.")
+@click.pass_obj
 def health(app: App, devices: Which, plugin: bool) -> None:
     """Give one verdict on the devices, with the reason and the next step. Exits 1 unless OK.
 
@@ -26,14 +50,24 @@ def health(app: App, devices: Which, plugin: bool) -> None:
         npu health
         npu health --plugin
     """
-    if not plugin:
-        report = app.server.health.verdict(devices)
-        app.show(report, _draw_health)
-        app.exit(Exit.OK if report.verdict == "OK" else Exit.NOT_PASSED)
-    try:
-        report = app.server.health.verdict(devices)
-    except NpuError as error:
-        report = HealthReport("UNKNOWN", error.message.rstrip("."), error.hint, [])
+    report = app.server.health.verdict(devices)
+    if plugin:
+        _answer_as_plugin(app, report)
+    app.show(report, _draw_health)
+    app.exit(Exit.OK if report.verdict == "OK" else Exit.NOT_PASSED)
+
+
+def _unknown(error: Exception) -> HealthReport:
+    if isinstance(error, NpuError):
+        reason, step = error.message, error.hint
+    elif isinstance(error, click.ClickException):
+        reason, step = error.format_message(), "See `npu health --help`."
+    else:
+        reason, step = f"The check failed: {error!r}", "Run `npu doctor`."
+    return HealthReport("UNKNOWN", reason.rstrip("."), step, [])
+
+
+def _answer_as_plugin(app: App, report: HealthReport) -> NoReturn:
     app.show(report, _say_as_plugin)
     app.exit(_PLUGIN_EXIT[report.verdict])
 
