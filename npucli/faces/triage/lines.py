@@ -14,18 +14,23 @@ from npucli.faces.triage.times import Stamp, read_stamp
 
 # Besides the known codes and messages, a line is read if it has one of these.
 MARKS = (
-    *("[ERROR]", "[CRITICAL]", "Error: ", "Exception: ", "Error\n", "[PID:", "ERR0", "9999"),
+    *("[ERROR]", "[CRITICAL]", "Error: ", "Exception: ", "Error\n", "[PID:", "ERR0"),
     *("error code", "Error Code", "error_code", "ErrCode", "runtime result", "retCode", "errno:"),
     *("event_id", "EventID", "hex code", "exception code", "ACL_ERROR_", "ACLNN_ERR_"),
     *("ATC run failed", "errorStr", "kernel_name=", "| time out |", "SetupAgent", "CommInitRoot"),
-    *(f"{start}{digit}" for start in ("E", "EI", "EE", "EZ", "EH", "EJ", "EL") for digit in "0123"),
+    # The starts of CANN's message codes.
+    *(f"E{module}{digit}" for module in "123456789BCEFHIJKLMOPZ" for digit in "012389"),
 )
 
 _COLOUR_OR_ESCAPED_END = re.compile(r"\x1b?\[[0-9;]{1,12}m|\\[nrt]")
+# CANN's standing advice names errors that did not happen.
+_BOILERPLATE = re.compile(
+    r"(?:Possible Cause:|Solution:|\d\. ?Check whether).*?(?=TraceBack|\[PID:|\[ERROR\]|$)"
+)
 _NUMBER = r"(-8\d{3}|\d{6}|0x0?7[0-9a-fA-F]{6})(?!\w|\.\d)"
 # A number is a code only after a word that says so, since pids and task ids look the same.
 _ANNOUNCED = re.compile(
-    r"(?i)(code|ret|result|errno|err|error|errorno|status|failed|returned|returns?)"
+    r"(?i)(code|ret|result|errno|err|error|error ?no|status|failed|returned|returns?)"
     rf"(?: is| with)?[\s:=\[(\"']{{0,4}}{_NUMBER}"
 )
 _TYPED = re.compile(rf"(?i)(\w*)[\s:=\[(]*(?<![\w.]){_NUMBER}")
@@ -70,6 +75,7 @@ _FACTS = {
         r"\bOp (\w+) does not|call (aclnn\w+) failed"
         r"|fault kernel_name=([A-Za-z]\w*?)(?:_[0-9a-f]{32}|\b)"
         r"|operator name is (\w+)|optype \[([^\]]+)\]|Launch kernel failed: (\S+)"
+        r"|\bop\[(\w+)\]"
     ),
     "core_says": re.compile(r"errorStr: (.{1,200}?)\.?(?: fixp_error|\[FUNC|$)"),
     "memory": re.compile(r"(Tried to allocate .{1,300}?reserved)"),
@@ -81,6 +87,7 @@ class Line(Struct, frozen=True):
     labels: dict[str, int]
     facts: dict[str, str]
     stamp: Stamp | None
+    is_exception: bool
 
 
 def tidy(text: str) -> str:
@@ -89,13 +96,15 @@ def tidy(text: str) -> str:
 
 
 def read_line(text: str, *, is_typed: bool) -> Line:
+    text = _BOILERPLATE.sub("", text)
     found = [*_codes(text, is_typed), *_events(text, is_typed), *_messages(text)]
-    if not found and (raised := _EXCEPTION.search(text)) and not _MILD.search(text):
+    raised = _EXCEPTION.search(text)
+    if not found and raised and not _MILD.search(text):
         found.append(clues.exception_clue(raised[1]))
     elif not found and ("[ERROR]" in text or "[CRITICAL]" in text):
         found.append(clues.UNEXPLAINED)
     labels = {name: int(value[:18]) for name, value in _search(_LABELS, text).items()}
-    return Line(found, labels, _search(_FACTS, text), read_stamp(text))
+    return Line(found, labels, _search(_FACTS, text), read_stamp(text), bool(raised))
 
 
 def _search(patterns: dict[str, re.Pattern[str]], text: str) -> dict[str, str]:

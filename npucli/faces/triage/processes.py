@@ -64,17 +64,35 @@ class Process(Struct, eq=False):
         in_path = _DEVICE_IN_PATH.findall(self.log.name)
         return int(in_path[-1]) if in_path else None
 
-    def may_have_written(self, line: Line) -> bool:
-        return all(self.labels.get(name, value) == value for name, value in line.labels.items())
+    def agrees_with(self, labels: dict[str, int]) -> bool:
+        return all(self.labels.get(name, value) == value for name, value in labels.items())
+
+    def absorb(self, other: "Process") -> None:
+        """Take in what turned out to be more of this process's lines."""
+        merged = sorted(
+            (*self.findings.items(), *other.findings.items()), key=lambda item: item[1].line_number
+        )
+        self.labels |= other.labels
+        self.facts = other.facts | self.facts
+        self.findings = {}
+        for key, finding in merged:
+            finding.stamp = finding.stamp or self.time_at(finding.line_number)
+            finding.stamp = finding.stamp or other.time_at(finding.line_number)
+            self.findings.setdefault(key, finding)
+
+    def time_at(self, line_number: int) -> Stamp | None:
+        stamp, seen_at = self.clock or (None, 0)
+        return stamp if abs(line_number - seen_at) <= _SAME_ERROR_LINES else None
 
 
 class Sorter:
-    """Takes the lines of one log."""
+    """Takes the lines of one log, in which the lines of many processes may be mixed."""
 
     def __init__(self, log: Log) -> None:
-        self.processes = [Process(log)]
         self._log = log
-        self._last = self.processes[0]
+        self._last, self._last_line = Process(log), 0
+        # Each process, and the one that wrote just before its first line, which may be the same.
+        self._neighbours: dict[Process, Process | None] = {self._last: None}
         self._by_label: dict[tuple[str, int], Process] = {}
         self._clues: set[str] = set()
         self._findings = 0
@@ -82,14 +100,16 @@ class Sorter:
     def read(self, raw: bytes, line_number: int) -> bool:
         """Say whether the line told anything new."""
         line = read_line(tidy(raw.decode("ascii", "replace")), is_typed=self._log.is_typed)
-        is_full = len(self.processes) >= _MOST_PROCESSES or self._findings >= _MOST_FINDINGS
-        if is_full and (len(self._clues) >= _MOST_CLUES or self._clues >= _keys(line)):
+        is_new = not self._clues >= _keys(line)
+        is_full = len(self._neighbours) >= _MOST_PROCESSES or self._findings >= _MOST_FINDINGS
+        if is_full and (len(self._clues) >= _MOST_CLUES or not is_new):
             return False
-        process = self._last = self._writer(line)
+        process = self._writer(line, line_number)
+        self._last, self._last_line = process, line_number
         before = len(process.labels), len(process.facts), len(process.findings)
         process.labels |= line.labels
         process.facts = line.facts | process.facts
-        self._by_label |= dict.fromkeys(line.labels.items(), process)
+        self._by_label |= dict.fromkeys(_links(line.labels), process)
         stamp = _keep_time(process, line.stamp, line_number)
         device = int(line.facts["device"]) if "device" in line.facts else None
         for clue in line.clues:
@@ -97,15 +117,43 @@ class Sorter:
             process.findings.setdefault((key_of(clue), device), finding)
         self._clues |= _keys(line)
         self._findings += len(process.findings) - before[2]
-        return before != (len(process.labels), len(process.facts), len(process.findings))
+        after = len(process.labels), len(process.facts), len(process.findings)
+        return is_new or (before != after and bool(process.labels))
 
-    def _writer(self, line: Line) -> Process:
-        """One that shares a label with the line, else the last line's, else a new one."""
-        for process in (*map(self._by_label.get, line.labels.items()), self._last):
-            if process and process.may_have_written(line):
-                return process
-        self.processes.append(Process(self._log))
-        return self.processes[-1]
+    def processes(self) -> list[Process]:
+        """Join the lines that name one process in different ways, now that all are known."""
+        joined: dict[Process, Process] = {}
+        for process, neighbour in self._neighbours.items():
+            named = [self._by_label[link] for link in _links(process.labels)]
+            for other in filter(None, (*named, neighbour)):
+                is_named = other in named
+                while other in joined:
+                    other = joined[other]
+                is_other_pid = not is_named and len({process.pid, other.pid} - {None}) > 1
+                if other is not process and other.agrees_with(process.labels) and not is_other_pid:
+                    other.absorb(process)
+                    joined[process] = other
+                    break
+        return [process for process in self._neighbours if process not in joined]
+
+    def _writer(self, line: Line, line_number: int) -> Process:
+        last, is_near = self._last, line_number - self._last_line <= _SAME_ERROR_LINES
+        # Python prints an exception before the line that says which process raised it.
+        if not line.labels and not (line.is_exception and last.labels):
+            return last
+        named = filter(None, map(self._by_label.get, _links(line.labels)))
+        process = next((p for p in named if p.agrees_with(line.labels)), None)
+        if process is None:
+            process = Process(self._log)
+            self._neighbours[process] = last if is_near and last.labels else None
+        if is_near and not last.labels:
+            self._neighbours[last] = process
+        return process
+
+
+def _links(labels: dict[str, int]) -> list[tuple[str, int]]:
+    """A launcher's prefix most often has the process's own pid."""
+    return [(name.removeprefix("prefix_"), value) for name, value in labels.items()]
 
 
 def key_of(clue: Clue) -> str:
@@ -119,8 +167,7 @@ def _keys(line: Line) -> set[str]:
 def _keep_time(process: Process, stamp: Stamp | None, line_number: int) -> Stamp | None:
     """The line's time. Lines with none take that of a line of their process nearby."""
     if stamp is None:
-        stamp, seen_at = process.clock or (None, 0)
-        return stamp if line_number - seen_at <= _SAME_ERROR_LINES else None
+        return process.time_at(line_number)
     process.clock = stamp, line_number
     for finding in reversed(process.findings.values()):
         if finding.stamp or line_number - finding.line_number > _SAME_ERROR_LINES:

@@ -88,7 +88,7 @@ def judge_code(clue: Clue) -> Verdict:
         **asdict(explanation(clue)),
         known=clue.known,
         verdict=f"{_titled(clue)} {clue.advice}",
-        blame=clue.kind.blame if clue.known else None,
+        blame=clue.kind.blame,
         matches=_matches([clue] if clue.text else []),
     )
 
@@ -99,7 +99,7 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
     for log in logs:
         sorter = Sorter(log)
         sift(_reported(blocks(log), on_read), sorter.read)
-        processes += sorter.processes
+        processes += sorter.processes()
     share_identities(processes)
     failures = [ranking.explain(process) for process in processes if process.findings]
     if not failures:
@@ -110,7 +110,7 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
     memory = reason.kind_name == "out-of-memory" and first.process.facts.get("memory")
     if memory and (explained := explain_memory(memory)):
         details, advice = [*details, explained[0]], explained[1]
-    blame = reason.kind.blame if reason.known else None
+    blame = reason.kind.blame
     sentences = [
         _place(first) + _titled(first.headline.clue, reason),
         *details,
@@ -198,7 +198,7 @@ def _others(first: Failure, failures: list[Failure], processes: list[Process]) -
     victims = {f.process.rank or f.process.pid or 0 for f in rest if f.standing == "victim"}
     if victims:
         yield f"{counted(len(victims), 'other process')} only waited."
-    hardware = [f for f in rest if f.reason.clue.known and f.reason.clue.kind.blame == "hardware"]
+    hardware = [f for f in rest if f.reason.clue.kind.blame == "hardware"]
     if hardware and first.reason.clue.kind.blame != "hardware":
         fault = ranking.in_order(hardware)[0]
         where = _who(fault) or fault.process.log.name
