@@ -134,7 +134,7 @@ def unknown_clue(text: str) -> Clue:
     return Clue(
         text=text,
         family="unknown",
-        name=f"UNKNOWN_{text.upper()}",
+        name=f"UNKNOWN_{text}",
         description=description,
         advice=UNKNOWN_ADVICE,
         known=False,

@@ -18,8 +18,12 @@ MARKS = (
     *("error code", "Error Code", "error_code", "ErrCode", "runtime result", "retCode", "errno:"),
     *("event_id", "EventID", "hex code", "exception code", "ACL_ERROR_", "ACLNN_ERR_"),
     *("ATC run failed", "errorStr", "kernel_name=", "| time out |", "SetupAgent", "CommInitRoot"),
-    # The starts of CANN's message codes.
-    *(f"E{module}{digit}" for module in "123456789BCEFHIJKLMOPZ" for digit in "012389"),
+    # The usual starts of CANN's message codes. Shorter marks would slow the scan by a quarter.
+    *(
+        f"E{module}{digits}"
+        for module in "123456789BCEFHIJKLMOPZ"
+        for digits in ("00", "01", "10", "11", "20", "30", "88", "90", "99")
+    ),
 )
 
 _COLOUR_OR_ESCAPED_END = re.compile(r"\x1b?\[[0-9;]{1,12}m|\\[nrt]")

@@ -15,11 +15,10 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from npucli.errors import BadInput
-from npucli.units import MIB
 
 MAX_FILES = 100_000
-# Small enough to stay in the processor's cache from the read to the search.
-_PIECE_BYTES = MIB // 4
+# Small enough to stay in the processor's cache, and for malloc to reuse without the kernel.
+_PIECE_BYTES = 120_000
 _ARCHIVES = {b"PK\3\4": "zip", b"\xfd7zXZ": "xz", b"BZh9": "bzip2", b"\x28\xb5\x2f\xfd": "zstd"}
 
 

@@ -88,7 +88,8 @@ def _set_off(vague: Failure, leader: Failure) -> bool:
     if vague.stamp and leader.stamp:
         lead_s = leader.stamp.since(vague.stamp)
         if leader.standing == "victim":
-            return lead_s > _STAMP_STEP_S
+            # A launcher has no rank, and fails as soon as its workers have.
+            return lead_s > (_STAMP_STEP_S if vague.process.rank is None else -_STAMP_STEP_S)
         # Long before, it is more likely an error that the program caught.
         return vague.process.rank is not None and _STAMP_STEP_S < lead_s <= _ONE_FAILURE_S
     if vague.process.log is leader.process.log:

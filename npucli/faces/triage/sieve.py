@@ -20,7 +20,7 @@ from npucli.faces.triage.lines import MARKS
 # A storm repeats one error for gigabytes. After this many hits that told nothing new, a mark's
 # lines are only sampled. Each known code is a mark of its own, so a new one still gets read.
 _PATIENCE_HITS = 100
-_SAMPLE_EVERY_HITS = 32
+_SAMPLE_EVERY_HITS = 64
 _CHANCE_HITS = 500
 # How much of an endless line is read on each side of a mark.
 _REACH_BYTES = 4096
