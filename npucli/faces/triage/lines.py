@@ -37,7 +37,7 @@ _ANNOUNCED = re.compile(
     r"(?i)(code|ret|result|errno|err|error|error ?no|status|failed|returned|returns?)"
     rf"(?: is| with)?[\s:=\[(\"']{{0,4}}{_NUMBER}"
 )
-_TYPED = re.compile(rf"(?i)(\w*)[\s:=\[(]*(?<![\w.]){_NUMBER}")
+_TYPED = re.compile(rf"(?i)(?:\b([a-z_]{1, 30})[\s:=\[(]{1, 4})?(?<![\w.]){_NUMBER}")
 _COUNTS_THINGS = re.compile(r"(?i)id$|^(task|step|rank|port|line|size|process|iteration)$")
 _LETTERED = re.compile(
     r"(?<![\w/.-])(ERR\d{5}|[EW][0-9A-Z]\d{4}|ACL(?:_ERROR|NN_ERR)_[A-Z_]+)(?![\w/-]|\.\w)"
@@ -45,7 +45,7 @@ _LETTERED = re.compile(
 _CORE_REGISTER = re.compile(r"core id is \d+, error code = (0x[0-9a-f]+)")
 _ABOUT_EVENTS = re.compile(r"(?i)event|code|fault|alarm")
 _EVENT_ID = re.compile(
-    r"(?i)(event_?id|hex code|exception code|error code)?[\s:=\[]*"
+    r"(?i)(?:(event_?id|hex code|exception code|error code)[\s:=\[]{0,40})?"
     r"(?<![\w.-])((?:0x)?[0-9a-f]{8,9}|\d{10})(?!\w|\.\d)"
 )
 _EXCEPTION = re.compile(r"(?:^|[\]):|] +)(?:\w+\.)*((?:[A-Z]\w*)?(?:Error|Exception))(?:: |$)")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -189,14 +190,15 @@ def share_identities(processes: list[Process]) -> None:
         others = [other for other in ranked.get(process.pid, ()) if other.log is not process.log]
         if not process.findings or not others or process.labels.keys() - {"pid"}:
             continue
-        nearness = [_nearness(process.log.name, other.log.name) for other in others]
-        nearest = [o for o, near in zip(others, nearness, strict=True) if near == max(nearness)]
+        nearness = {other: _shared_folders(process.log.name, other.log.name) for other in others}
+        most = max(nearness.values())
+        nearest = [other for other in others if nearness[other] == most]
         if len({other.rank for other in nearest}) == 1 and nearest[0].rank is not None:
             process.facts.setdefault("world_rank", str(nearest[0].rank))
             if nearest[0].device is not None:
                 process.facts.setdefault("device", str(nearest[0].device))
 
 
-def _nearness(path: str, other: str) -> int:
-    shared = os.path.commonpath([os.path.abspath(path), os.path.abspath(other)])
-    return len(shared)
+def _shared_folders(path: str, other: str) -> int:
+    pairs = zip(path.split(os.sep)[:-1], other.split(os.sep)[:-1], strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

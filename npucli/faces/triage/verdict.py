@@ -190,12 +190,12 @@ def _details(failure: Failure) -> Iterator[str]:
 
 def _others(first: Failure, failures: list[Failure], processes: list[Process]) -> Iterator[str]:
     """What the rest of the job's processes add."""
-    rest = [failure for failure in failures if not _is_same_process(failure, first)]
+    rest = [f for f in failures if _identity(f.process) != _identity(first.process)]
     rivals = [failure for failure in rest if failure.standing == first.standing == "cause"]
     if rivals:
         how = "in time" if all(f.stamp for f in (first, *rivals)) else "as given, for want of times"
         yield f"It is the first of {len(rivals) + 1} failures, ordered {how}."
-    victims = {f.process.rank or f.process.pid or 0 for f in rest if f.standing == "victim"}
+    victims = {_identity(f.process) for f in rest if f.standing == "victim"}
     if victims:
         yield f"{counted(len(victims), 'other process')} only waited."
     hardware = [f for f in rest if f.reason.clue.kind.blame == "hardware"]
@@ -207,10 +207,9 @@ def _others(first: Failure, failures: list[Failure], processes: list[Process]) -
         yield from _silent_ranks(failures, processes)
 
 
-def _is_same_process(failure: Failure, other: Failure) -> bool:
-    """A rank writes to its console and to its plog."""
-    rank = failure.process.rank
-    return failure is other or (rank is not None and rank == other.process.rank)
+def _identity(process: Process) -> int | Process:
+    """A rank writes both to its console and to its plog."""
+    return process if process.rank is None else process.rank
 
 
 def _silent_ranks(failures: list[Failure], processes: list[Process]) -> Iterator[str]:
