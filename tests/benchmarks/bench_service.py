@@ -95,7 +95,7 @@ def _batch(folder):
         _bare_allocator(folder / "bare.db"), piped(), piped("--atomic"), in_dialogue, rounds=3
     )
     names = ("npu batch", "npu batch --atomic", "npu batch, waiting for each answer,")
-    for name, seconds, target in zip(names, ours, (0.25, None, None), strict=True):
+    for name, seconds, target in zip(names, ours, (0.25, None, 0.25), strict=True):
         detail = f"{PAIRS / seconds:.0f} / {PAIRS / bare:.0f} pairs a second, start-up included"
         yield Figure(f"{name} / bare SQLite", bare / seconds, target, detail, at_least=True)
 

@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
-from npucli.faces import environment, hccn
+from npucli.faces import environment
 from npucli.faces.console import call
+from npucli.faces.tools import hccn
 from npucli.server.visible import visible_devices
 from tests.faces.helpers import under_exec
 from tests.support import NPU, Npu, shell_environment
