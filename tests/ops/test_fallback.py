@@ -40,10 +40,13 @@ def test_what_the_host_cannot_run_is_refused(error, op, attrs, told):
 def test_nothing_else_imports_another_evaluator():
     root = Path(npucli.__file__).parent
     evaluators = re.compile(
-        r"^\s*(from|import) .*(onnxruntime|onnx.*reference|torch)", re.MULTILINE
+        r"^\s*(from|import) (onnxruntime|onnx.*reference|torch\b)", re.MULTILINE
     )
     users = [p.relative_to(root) for p in root.rglob("*.py") if evaluators.search(p.read_text())]
-    assert users == [Path("ops/fallback.py")]
+    # The PyTorch device computes with the user's own PyTorch.
+    assert [user for user in users if user.parts[:2] != ("faces", "torch")] == [
+        Path("ops/fallback.py")
+    ]
 
 
 def test_strings_come_back_as_onnx_types_them():
