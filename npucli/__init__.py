@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from npucli.compiler.stored import load_model as load_model
     from npucli.compiler.stored import save_model as save_model
     from npucli.errors import NpuError as NpuError
+    from npucli.opening import open_server as open_server
     from npucli.runtime.cache import ResultCache as ResultCache
     from npucli.runtime.checkpoint import Checkpoint as Checkpoint
     from npucli.runtime.context import Buffer as Buffer
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from npucli.runtime.program import Program as Program
     from npucli.runtime.streams import Event as Event
     from npucli.runtime.streams import Stream as Stream
-    from npucli.server import open_server as open_server
 
 _HOMES = {
     "Buffer": "runtime.context",
@@ -32,7 +32,7 @@ _HOMES = {
     "compile": "compiler.api",
     "load_graph": "compiler.api",
     "load_model": "compiler.stored",
-    "open_server": "server",
+    "open_server": "opening",
     "save_model": "compiler.stored",
 }
 __all__ = list(_HOMES)

@@ -35,6 +35,14 @@ def aimed(advice: str, devices: list[int]) -> str:
     return re.sub(f"`(npu (?:{needing}))`", rf"`\1 -i {ranges(devices)}`", advice)
 
 
+def at_node(advice: str, node: str) -> str:
+    """Put a node into the commands that advice quotes, where they are about one."""
+    import re
+
+    about_one = r"npu (?:[^`]* -i [^`]+|reboot|set [^`]+|nodes power \w+|mem list)"
+    return re.sub(f"`(?![^`]*--node)({about_one})`", rf"`\1 --node {node}`", advice)
+
+
 def device_label(device: int, card: int, chip: int, bus_id: str | None) -> str:
     """Every name that a device goes by, since -i and npu-smi's -i are not the same number."""
     return f"device {device} (card {card}, chip {chip}{f', {bus_id}' if bus_id else ''})"

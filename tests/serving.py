@@ -10,8 +10,9 @@ from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from npucli import open_server
 from npucli.daemon import service
-from npucli.server import open_file, open_server
+from npucli.server import open_file
 from tests.support import Npu
 
 

@@ -15,6 +15,7 @@ from click.testing import CliRunner
 
 from npucli.cli import main
 from npucli.cli.base import App
+from npucli.drills.attaching import attach
 from npucli.server import open_file
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -109,7 +110,7 @@ class Npu:
         return subprocess.Popen(command_line, **(piped | {"text": True} | options))
 
     def server(self):
-        return open_file(self.state)
+        return attach(open_file(self.state))
 
     def device(self, device):
         return self.json(f"info -i {device}")["devices"][0]

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from npucli.server.interface import groups
+from npucli.daemon import served
 from tests.support import ROOT, shell_environment
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
@@ -67,7 +67,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_servers_calls_are_documented_as_they_are():
-    bodies = {f"{g.name}.{op.name}": op.body for g in groups() for op in g.operations()}
+    bodies = {f"{op.group.subject}.{op.name}": op.body for op in served.operations().values()}
     page = (ROOT / "docs" / "python-server.md").read_text()
     calls = re.findall(r"`(\w+\.\w+)\((.*?)\)`", page.partition("## Calls")[2].partition("## ")[0])
     assert len(calls) > 40

@@ -52,16 +52,15 @@ class ServerFile(Struct, frozen=True, kw_only=True):
     escalation: Escalation | None = None
 
 
-def read_server_file(path: str) -> ServerFile:
+def read_server(document: Document) -> ServerFile:
     from msgspec.structs import replace
 
-    document = Document.open(path)
     server = document.decode(ServerFile, folder="servers")
     return replace(server, chip=document.beside(server.chip))
 
 
 def load_preset(name: str = DEFAULT_PRESET) -> ServerFile:
-    return read_server_file(locate("servers", name, "preset"))
+    return read_server(Document.open(locate("servers", name, "preset")))
 
 
 def find_toolkit(version: str | None, driver_version: str) -> DriverRange:

@@ -24,6 +24,7 @@ class App:
         self.json = False
         self.state: str | None = None
         self.url: str | None = None
+        self.node: str | None = None
         self._is_waiting = False
 
     def choose(self, option: str, value: object) -> None:
@@ -33,11 +34,22 @@ class App:
     @cached_property
     def server(self) -> "Server":
         """Opened on first use, so a command that needs no state touches none."""
-        from npucli.server import open_server
+        from npucli.opening import open_server
 
-        server = open_server(self.state, self.url)
+        server = open_server(self.state, self.url, node=self.node)
         server.on_wait = self._show_wait
         return server
+
+    @cached_property
+    def is_cluster(self) -> bool:
+        """Whether what is drawn should name its nodes."""
+        return self.server.nodes.count() > 1
+
+    def nodes_named(self) -> str:
+        """In words, for a question."""
+        from npucli.nodesets import compress
+
+        return compress(self.server.nodes.targets())
 
     @property
     def state_files(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""How commands are declared. Each takes the App first, and has --json, --state and --server.
+"""How commands are declared. Each takes the App first, and has the options that all share.
 
 A command's docstring is its help, and ends in an `Examples:` block that is shown as written.
 """
@@ -37,9 +37,11 @@ def _remember(context: click.Context, option: click.Parameter, value: object) ->
 def shared_options(*, json: bool = True) -> list[click.Parameter]:
     common: dict[str, Any] = {"expose_value": False, "callback": _remember, "is_eager": True}
     state_help = "The server's file.  [default: NPU_STATE, else your own]"
+    node_help = "A node, a set such as node-[0-3], or all.  [default: NPU_NODE]"
     server_help = "Use a daemon from `npu serve`.  [default: NPU_SERVER]"
     options: list[click.Parameter] = [
         click.Option(["--json"], is_flag=True, help="Print the result as JSON.", **common),
+        click.Option(["--node"], metavar="NODES", help=node_help, **common),
         click.Option(["--state"], type=click.Path(), metavar="FILE", help=state_help, **common),
         click.Option(["--server", "url"], metavar="URL", help=server_help, **common),
     ]

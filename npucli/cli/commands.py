@@ -6,6 +6,7 @@ The summaries are here so that `npu --help` imports no command.
 SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "See": {
         "info": ("devices.info:info", "Show the devices, their readings and processes."),
+        "nodes": ("devices.nodes:nodes", "List, cordon, drain and power the nodes."),
         "errors": ("faults.errors:errors", "Show, decode and clear hardware events."),
         "health": ("faults.health:health", "Give one verdict, with the next step."),
         "log": ("faults.log:log", "Show the timeline of commands and events."),

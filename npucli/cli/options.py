@@ -12,7 +12,7 @@ from npucli.errors import BadInput
 from npucli.units import parse_duration, parse_size, parse_time
 
 if TYPE_CHECKING:
-    from npucli.server.interface import Which
+    from npucli.server import Which
 
 F = Callable[..., Any]
 _MOST_NUMBERS = 4096
@@ -153,7 +153,7 @@ def _select(
     texts: tuple[str, ...], card: int | None, chip_id: int | None, default: Default
 ) -> "Which | tuple[()]":
     if card is not None:
-        from npucli.server.interface import Card
+        from npucli.server import Card
 
         if texts:
             raise click.UsageError("Give -i or --card, not both.")

@@ -7,7 +7,7 @@ import msgspec
 from npucli.errors import BadInput, suggest
 from npucli.host.reading import decode_text
 from npucli.server import wire
-from npucli.server.interface import Operation
+from npucli.server.operation import Operation
 
 
 def read_arguments(operation: Operation, body: bytes) -> dict[str, Any]:

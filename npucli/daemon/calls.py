@@ -8,9 +8,9 @@ from npucli.daemon import replies
 from npucli.daemon.arguments import read_arguments
 from npucli.daemon.replies import Reply
 from npucli.errors import BadInput, StateError
-from npucli.server import wire
-from npucli.server.interface import Caller, Operation, Role
+from npucli.server import Caller, Role, wire
 from npucli.server.local import LocalServer
+from npucli.server.operation import Operation
 from npucli.store.receipts import Receipt, Receipts
 from npucli.units import MIB
 
@@ -25,6 +25,7 @@ class Call:
     caller: Caller
     body: bytes
     key: str | None
+    node: str | None
     progress: wire.Progress = field(default_factory=wire.Progress)
 
     @property
@@ -33,7 +34,9 @@ class Call:
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(f"{self.route}\n".encode() + self.body).digest()
+        return hashlib.sha256(
+            f"{self.route}{self.node or ''}\n".encode(errors="replace") + self.body
+        ).digest()
 
     def answer(self, local: LocalServer) -> Reply:
         def note_progress(what: str, left_us: int) -> None:
@@ -43,7 +46,8 @@ class Call:
             # Whoever may not ask is told so, and not what else was wrong with the asking.
             if self.caller.role < self.operation.role:
                 local.require(self.operation.role, self.operation.title)
-            return local.perform(self.operation, (), read_arguments(self.operation, self.body))
+            arguments = read_arguments(self.operation, self.body)
+            return local.perform_on(self.node, self.operation, (), arguments)
 
         local.on_wait = note_progress
         return replies.attempt(perform)

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from npucli.daemon.tokens import Tokens
 from npucli.errors import StateError
-from npucli.server.interface import Caller, Role
+from npucli.server import Caller, Role
 
 _ANYONE = Caller(is_remote=True)
 _SCRAPER = Caller(role=Role.READER, is_remote=True, is_watching=True)

@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
-from npucli import __version__
+from npucli.daemon import served
 from npucli.daemon.transactions import IDLE_S, LONGEST_S
 from npucli.server import wire
-from npucli.server.interface import Operation
+from npucli.server.operation import Operation
 from npucli.server.operations.history import HistoryEntry
 from npucli.store.receipts import KEPT_S
 from npucli.units import format_size
+from npucli.version import __version__
 
 Json = dict[str, Any]
 
@@ -26,13 +27,14 @@ _PARAMETERS = {
     "key gets the first reply, and is not done again.",
     wire.TRANSACTION_HEADER: f"The id of a transaction from {wire.TRANSACTIONS}.",
     wire.HOME_HEADER: "Reaches the daemon's own server, even while a drill is running.",
+    wire.NODE_HEADER: "The node, or the set of nodes, that it is about. `?node=` does the same.",
     wire.WATCHING_HEADER: "Marks a read as a monitor's, with which a drill credits nobody.",
 }
 
 
 @cache
 def document() -> Json:
-    operations = wire.operations()
+    operations = served.operations()
     kinds: list[Any] = [wire.Refusal, wire.Progress, wire.Transaction, HistoryEntry]
     kinds += [
         k for o in operations.values() for k in (wire.form_of(o).request, wire.form_of(o).reply)

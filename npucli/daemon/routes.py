@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from urllib.parse import unquote
 
 import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from npucli import __version__
-from npucli.daemon import openapi, replies
+from npucli.daemon import openapi, replies, served
 from npucli.daemon.calls import Call
 from npucli.daemon.gate import Gate
 from npucli.daemon.replies import Reply
@@ -17,11 +17,13 @@ from npucli.daemon.transactions import Transactions
 from npucli.daemon.workers import Lane
 from npucli.errors import BadInput, NpuError, StateError, suggest
 from npucli.faces.metrics import exporter
-from npucli.server import wire
+from npucli.server import Caller, wire
 from npucli.server.following import Follower
-from npucli.server.interface import Caller, Operation
 from npucli.server.local import LocalServer
+from npucli.server.operation import Operation
+from npucli.server.operations.history import HistoryEntry
 from npucli.units import format_size
+from npucli.version import __version__
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -36,7 +38,7 @@ class Routes:
         # Apart, so that reads and scrapes go on while a writer waits for the file's lock.
         self._readers, self._writers = Lane(open_local), Lane(open_local)
         self._transactions = Transactions(open_local)
-        self._operations = wire.operations()
+        self._operations = served.operations()
         self._under_way: dict[str, tuple[Call, asyncio.Future[Reply]]] = {}
         self._is_stopping = False
 
@@ -95,7 +97,7 @@ class Routes:
     async def _call(self, operation: Operation, request: web.Request) -> web.Response:
         caller = self._gate.admit(request.headers)
         key = _key_of(caller, request.headers.get("Idempotency-Key"))
-        call = Call(request.path, operation, caller, await _body(request), key)
+        call = Call(request.path, operation, caller, await _body(request), key, _node_of(request))
         if name := request.headers.get(wire.TRANSACTION_HEADER):
             return _respond(await self._transactions.answer(name, call))
         if call.only_reads and wire.WATCHING_HEADER in request.headers:
@@ -145,7 +147,11 @@ class Routes:
     async def _events(self, request: web.Request) -> web.StreamResponse:
         caller = replace(self._gate.admit(request.headers), is_watching=True)
         follower = Follower(after=_resume_point(request))
-        entries, was_replaced = await self._readers.run(caller, follower.poll)
+
+        def poll(local: LocalServer) -> tuple[list[HistoryEntry], bool]:
+            return follower.poll(local.on(_node_of(request)))
+
+        entries, was_replaced = await self._readers.run(caller, poll)
         headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-store"}
         response = web.StreamResponse(headers=headers)
         await response.prepare(request)
@@ -163,7 +169,7 @@ class Routes:
                 await asyncio.sleep(_EVENTS_EVERY_S)
                 # A token that is removed ends its streams too.
                 self._gate.admit(request.headers)
-                entries, was_replaced = await self._readers.run(caller, follower.poll)
+                entries, was_replaced = await self._readers.run(caller, poll)
         except NpuError as error:
             await response.write(b"event: error\ndata: " + replies.failure(error).body + b"\n\n")
         except ConnectionError:
@@ -193,6 +199,10 @@ async def _body(request: web.Request) -> bytes:
 def _too_large() -> BadInput:
     message = f"A request's body is at most {format_size(wire.MAX_BODY_BYTES)}."
     return BadInput("body_too_large", message, "Send it in parts.")
+
+
+def _node_of(request: web.Request) -> str | None:
+    return request.query.get("node") or unquote(request.headers.get(wire.NODE_HEADER, "")) or None
 
 
 def _key_of(caller: Caller, key: str | None) -> str | None:

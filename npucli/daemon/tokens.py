@@ -15,7 +15,7 @@ from npucli.errors import BadInput, NotFound, StateError, suggest
 from npucli.host.folders import PRIVATE_FILE, locked
 from npucli.host.formats import check_version
 from npucli.host.writing import writing
-from npucli.server.names import check_name
+from npucli.names import check_name
 from npucli.units import format_time
 
 FORMAT = 1

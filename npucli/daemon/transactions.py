@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from npucli.daemon.calls import Call
 from npucli.daemon.replies import Reply
 from npucli.errors import StateError
-from npucli.server.interface import Caller
+from npucli.server import Caller
 from npucli.server.local import LocalServer
 
 # A transaction holds the state's one write lock, so it may not last.

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from npucli.daemon.calls import interrupted
-from npucli.server.interface import Caller
+from npucli.server import Caller
 from npucli.server.local import LocalServer
 
 T = TypeVar("T")

@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from npucli.catalog import presets
 from npucli.catalog.servers import MAX_DEVICES
 from npucli.catalog.versions import check_version
+from npucli.drills.attaching import attach
 from npucli.errors import BadInput, StateError
 from npucli.faces.environment import tool_environment, tool_variables
-from npucli.server import LocalServer, injection, stand_ins
-from npucli.server.interface import Which
+from npucli.server import LocalServer, Which
 from npucli.server.operations.devices import DeviceInfo
 from npucli.server.operations.faults import InjectionReport
-from npucli.server.setup import busy_jobs
 from npucli.units import parse_duration
+from npucli.world import injection
+from npucli.world.building import busy_jobs
+from npucli.world.jobs import make_virtual
 
 
 class Bench:
@@ -40,6 +42,7 @@ class Bench:
         wanted = replace(base, devices=devices or base.devices, driver_version=version)
         definition = presets.define(wanted, seed)
         self.server = LocalServer(path)
+        attach(self.server)
         running = busy_jobs(definition) if busy else None
         self.server.state.init(definition, clock="manual", running=running, virtual=True)
         # What makes npu-smi answer. An empty one is to be unset.
@@ -84,5 +87,5 @@ class Bench:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self.server, suppress(StateError), self.server.change(settle=False) as machine:
-            stand_ins.dismiss(machine)
+        with self.server, suppress(StateError), self.server.change(settle=False) as world:
+            make_virtual(world)

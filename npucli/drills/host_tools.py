@@ -13,10 +13,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from npucli.drills.events import HostCommand
 from npucli.errors import BadInput, NotFound, NpuError, StateError
 from npucli.server import LocalServer
 from npucli.text import plain
 from npucli.units import SECOND, parse_duration
+from npucli.world.monitor import monitor
 
 if TYPE_CHECKING:
     from npucli.sip.state import Process
@@ -46,16 +48,18 @@ class Host:
 
     def record(self, words: Sequence[str]) -> int:
         line = shlex.join(words).encode(errors="replace").decode()[:_MOST_RECORDED]
-        with self.server.change(settle=False) as machine:
-            machine.record("host-command", [], f"recorded, and not run: {line}")
+        with self.server.change(settle=False) as world:
+            world.record(HostCommand(), f"recorded, and not run: {line}")
         return 0
 
     def processes(self) -> "list[Process]":
         """The live ones. Asking takes time, so that a loop on `kill -0` ends."""
-        with self.server.change(settle=False) as machine:
-            live = [process for process in machine.sip.state.processes if process.kind != "dead"]
-            if machine.in_drill:
-                machine.run_until(machine.now_us + machine.exercise.query_us)
+        with self.server.change(settle=False) as world:
+            live = [
+                process for process in world.node(0).sip.state.processes if process.kind != "dead"
+            ]
+            if world.is_monitored:
+                world.run_until(world.now_us + monitor(world).query_us)
         return live
 
     def send(self, name: str, process: "Process") -> None:

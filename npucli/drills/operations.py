@@ -11,19 +11,24 @@ from msgspec import Struct
 from npucli.catalog.shipped import is_path
 from npucli.drills.debrief import report
 from npucli.drills.debrief.report import Debrief
+from npucli.drills.events import Answered, HintTaken
 from npucli.drills.scenario import staging
 from npucli.drills.scenario.plan import Plan
 from npucli.drills.scenario.staging import NO_CAUSE, Answer, Mode, Rehearsal
 from npucli.errors import BadInput, NotFound, StateError
 from npucli.host.folders import locked
-from npucli.server import LocalServer, injection, stand_ins
-from npucli.server.clock import MAX_SPEED
-from npucli.server.exercise import alerts
-from npucli.server.exercise.state import Severity
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.machine import DRILL_DOCUMENT, Machine
+from npucli.server import LocalServer, Role, Which
+from npucli.server.operation import Operations, operation
 from npucli.server.records import checked
+from npucli.server.session import Session
+from npucli.store.documents import WORLD
 from npucli.units import DAY, SECOND, format_time
+from npucli.world import alerts, injection
+from npucli.world.clock import MAX_SPEED
+from npucli.world.jobs import make_virtual
+from npucli.world.monitor import Severity
+from npucli.world.simulation import Simulation
+from npucli.world.world import MONITOR_DOCUMENT
 
 _DEBRIEF_DOCUMENT = "debrief"
 
@@ -56,6 +61,8 @@ class DrillStatus(Struct, frozen=True, kw_only=True):
 
 
 class DrillOperations(Operations):
+    subject = "drills"
+
     @operation(Role.DIRECTOR, outlasts_drill=True)
     def start(
         self,
@@ -95,20 +102,20 @@ class DrillOperations(Operations):
     def status(self) -> DrillStatus:
         """The briefing, and the alerts that are firing."""
         self._require_drill()
-        with self.local.look() as machine:
-            return _status(machine, _rehearsal(machine))
+        with self.local.look() as world:
+            return _status(world, _rehearsal(world))
 
     @operation(Role.OPERATOR)
     def hint(self) -> DrillStatus:
         """Take the next hint, at a cost to the score."""
-        with self._rehearsing() as (machine, rehearsal):
+        with self._rehearsing() as (world, rehearsal):
             _refuse_runbook(rehearsal, "take a hint")
             if rehearsal.hints_taken >= len(rehearsal.plan.scenario.hints):
                 hint = "`npu drill status` shows those taken, and `npu drill check` tells all."
                 raise NotFound("no_more_hints", "The drill has no more hints.", hint, layer="cli")
             rehearsal.hints_taken += 1
-            machine.record("drill-hint", [], f"took hint {rehearsal.hints_taken}")
-            return _status(machine, rehearsal)
+            world.record(HintTaken(), f"took hint {rehearsal.hints_taken}")
+            return _status(world, rehearsal)
 
     @operation(Role.OPERATOR)
     def answer(self, cause: str, device: Which = None) -> Answer:
@@ -117,28 +124,30 @@ class DrillOperations(Operations):
         if is_path(cause) or (device is None and not is_none):
             hint = "Give a kind from `npu inject --list` or an event id, with -i; or none."
             raise BadInput("bad_answer", "An answer is a kind of fault and its device.", hint)
-        with self._rehearsing() as (machine, rehearsal):
+        with self._rehearsing() as (world, rehearsal):
             own = {fault.fault.name.lower(): fault.fault.name for fault in rehearsal.plan.faults}
             kind = NO_CAUSE if is_none else own.get(cause.strip().lower())
             answer = rehearsal.answer = Answer(
                 kind or injection.find_fault(cause.strip()).name,
-                None if device is None else machine.select_one(device),
+                None if device is None else self.local.one_node(world).select_one(device),
             )
             devices = [] if answer.device is None else [answer.device]
-            machine.record("drill-answer", devices, f"answered {answer.cause}", cause=answer.cause)
+            self.local.one_node(world).record(
+                Answered(answer.cause), devices, f"answered {answer.cause}"
+            )
             return answer
 
     @operation(Role.DIRECTOR, outlasts_drill=True)
     def check(self) -> Debrief:
         """End the drill, and grade it. Commands then reach the user's own server again."""
         local = self.local
-        with self._rehearsing() as (machine, rehearsal):
+        with self._rehearsing() as (world, rehearsal):
             _refuse_runbook(rehearsal, "end the drill")
             # It is stored already if an earlier check was killed before it let go of the drill.
-            if _DEBRIEF_DOCUMENT not in machine.documents:
-                machine.documents.put(_DEBRIEF_DOCUMENT, report.conclude(machine, rehearsal))
-            result = machine.documents.get(_DEBRIEF_DOCUMENT, Debrief)
-            _wind_up(local, machine)
+            if not world.documents.has(WORLD, _DEBRIEF_DOCUMENT):
+                world.documents.put(WORLD, _DEBRIEF_DOCUMENT, report.conclude(world, rehearsal))
+            result = world.documents.get(WORLD, _DEBRIEF_DOCUMENT, Debrief)
+            _wind_up(local, world)
         with suppress(FileNotFoundError):
             os.replace(local.drill_path, _last_path(local))
         local.follow()
@@ -149,13 +158,13 @@ class DrillOperations(Operations):
         """Leave the drill ungraded, even if its state is damaged."""
         local = self.local
         if not os.path.lexists(local.drill_path):
-            with self._rehearsing() as (machine, rehearsal):
+            with self._rehearsing() as (world, rehearsal):
                 _refuse_runbook(rehearsal, "end the drill")
-                _wind_up(local, machine)
+                _wind_up(local, world)
             return
         if local.path != local.home:
-            with suppress(StateError), local.change(settle=False) as machine:
-                _wind_up(local, machine)
+            with suppress(StateError), local.change(settle=False) as world:
+                _wind_up(local, world)
         with suppress(FileNotFoundError):
             os.remove(local.drill_path)
         local.follow()
@@ -168,32 +177,32 @@ class DrillOperations(Operations):
             hint = "`npu drill check` ends a drill, and gives its debrief."
             raise NotFound("no_debrief", "No drill has ended here since the last began.", hint)
         with LocalServer(os.path.realpath(path)) as last, last.database().read():
-            return last.machine_in(last.database()).documents.get(_DEBRIEF_DOCUMENT, Debrief)
+            return last.world_in(last.database()).documents.get(WORLD, _DEBRIEF_DOCUMENT, Debrief)
 
     def _require_drill(self) -> None:
         if not self.local.in_drill:
             raise _no_drill()
 
     @contextmanager
-    def _rehearsing(self) -> Iterator[tuple[Machine, Rehearsal]]:
+    def _rehearsing(self) -> Iterator[tuple[Simulation, Rehearsal]]:
         self._require_drill()
-        with self.local.change(settle=False) as machine:
-            yield machine, _rehearsal(machine)
+        with self.local.change(settle=False) as world:
+            yield world, _rehearsal(world)
 
 
-def _wind_up(local: LocalServer, machine: Machine) -> None:
-    stand_ins.dismiss(machine)
+def _wind_up(local: Session, world: Simulation) -> None:
+    make_virtual(world)
     # A snapshot of a drill was restored here, and there is no other server to go back to.
     if local.path == local.home:
-        machine.documents.remove(DRILL_DOCUMENT)
+        world.documents.remove(WORLD, MONITOR_DOCUMENT)
 
 
-def _last_path(local: LocalServer) -> str:
+def _last_path(local: Session) -> str:
     return f"{local.drill_path}-last"
 
 
 @contextmanager
-def _next_state(local: LocalServer) -> Iterator[str]:
+def _next_state(local: Session) -> Iterator[str]:
     """Where to stage a drill. Afterwards every command turns to it, and earlier drills are dropped.
 
     The link leads to a name that is never used again, so that a connection which is still open
@@ -226,7 +235,7 @@ def _link(link: str, path: str, hint: str) -> None:
         raise StateError("state_unwritable", message, hint) from None
 
 
-def _refuse_second(local: LocalServer) -> None:
+def _refuse_second(local: Session) -> None:
     if os.path.exists(local.drill_path) or local.in_drill:
         hint = "Finish it with `npu drill check`, or leave it with `npu drill abort`."
         raise BadInput("drill_running", "A drill is already running.", hint)
@@ -237,8 +246,8 @@ def _no_drill() -> NotFound:
     return NotFound("no_drill", "No drill is running.", hint, layer="cli")
 
 
-def _rehearsal(machine: Machine) -> Rehearsal:
-    if rehearsal := staging.rehearsal_of(machine):
+def _rehearsal(world: Simulation) -> Rehearsal:
+    if rehearsal := staging.rehearsal_of(world):
         return rehearsal
     raise _no_drill()
 
@@ -249,17 +258,17 @@ def _refuse_runbook(rehearsal: Rehearsal, doing: str) -> None:
         raise StateError("forbidden", message, "`npu drill run` grades it.", layer="cli")
 
 
-def _status(machine: Machine, rehearsal: Rehearsal) -> DrillStatus:
+def _status(world: Simulation, rehearsal: Rehearsal) -> DrillStatus:
     plan, scenario = rehearsal.plan, rehearsal.plan.scenario
-    is_paged = rehearsal.mode != "live" or staging.page_of(machine, rehearsal) is not None
+    is_paged = rehearsal.mode != "live" or staging.page_of(world, rehearsal) is not None
     is_told = rehearsal.mode != "runbook" and (rehearsal.is_named or is_paged)
     return DrillStatus(
         name=scenario.name if rehearsal.is_named else None,
         seed=plan.seed if rehearsal.tells_seed else None,
         mode=rehearsal.mode,
         briefing=scenario.briefing if is_told else None,
-        time=format_time(machine.now_us),
-        elapsed_s=round((machine.now_us - rehearsal.staged_us) / SECOND, 1),
+        time=format_time(world.now_us),
+        elapsed_s=round((world.now_us - rehearsal.staged_us) / SECOND, 1),
         alerts=[
             Firing(
                 name=alert.name,
@@ -269,7 +278,7 @@ def _status(machine: Machine, rehearsal: Rehearsal) -> DrillStatus:
                 summary=alert.summary,
                 since=format_time(alert.fires_us),
             )
-            for alert in alerts.firing(machine)
+            for alert in alerts.firing(world)
         ],
         hints=list(scenario.hints[: rehearsal.hints_taken]),
         hints_left=len(scenario.hints) - rehearsal.hints_taken,

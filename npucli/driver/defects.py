@@ -89,7 +89,9 @@ def replace_card(driver: Driver, device: int, images: Sequence[Image]) -> None:
     apply_remedy(driver, device, "card")
     board = driver.touch(device)
     board.replacements += 1
-    board.serial_number = new_serial_number(driver.definition, device, board.replacements)
+    board.serial_number = new_serial_number(
+        driver.definition, driver.node, device, board.replacements
+    )
     board.ecc, board.masked_cores, board.power_cap_w = Ecc(), (), None
     board.previous_firmware = board.staged_firmware = None
     flash(driver, device, images)

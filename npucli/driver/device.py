@@ -14,13 +14,13 @@ from npucli.driver.state import Board, Ecc, Hardware, Link
 KERNEL_LOAD = 0.9
 
 
-def new_hardware(definition: Definition, now_us: int) -> Hardware:
+def new_hardware(definition: Definition, node: int, now_us: int) -> Hardware:
     chip = definition.chip
     boards = []
     for slot in definition.slots:
         idle_c = heat.settles_at_c(chip, chip.power.idle_w, heat.Cooling(slot.temperature_offset_c))
         settled = heat.Heat(now_us, idle_c, idle_c, chip.thermal.lag_us)
-        serial = new_serial_number(definition, slot.id, 0)
+        serial = new_serial_number(definition, node, slot.id, 0)
         idle_w = chip.power.idle_w
         boards.append(
             Board(serial_number=serial, heat=settled, ecc=Ecc(), link=Link(), draw_w=idle_w)
@@ -28,14 +28,22 @@ def new_hardware(definition: Definition, now_us: int) -> Hardware:
     return Hardware(definition.driver_version, boards)
 
 
-def new_serial_number(definition: Definition, device: int, replacements: int) -> str:
-    key = definition.slots[device].card, replacements
-    return f"SIM{int(draw(definition.seed, 'serial', *key) * 1e10):010}"
+def new_serial_number(definition: Definition, node: int, device: int, replacements: int) -> str:
+    card = definition.slots[device].card
+    if node:
+        # Among so many cards, two that were drawn might be the same.
+        return f"SIM{node:05}C{card:02}R{replacements}"
+    return f"SIM{int(draw(definition.seed, 'serial', card, replacements) * 1e10):010}"
 
 
 class Driver:
-    def __init__(self, definition: Definition, hardware: Hardware) -> None:
+    def __init__(self, definition: Definition, node: int, hardware: Hardware) -> None:
         self.definition = definition
+        self.node = node
+        # The source of this node's chance. Node 0 draws as a lone server does.
+        self.seed = definition.seed + (node << 64)
+        # The devices that move with time: all, but in a forecast.
+        self.scope: Sequence[int] = range(len(hardware.boards))
         self.hardware = hardware
         self.chip = definition.chip
         self.signals: list[Signal] = []
@@ -53,15 +61,15 @@ class Driver:
         return not self._touched and not self.signals
 
     def next_due(self) -> int | None:
-        return min((b.due_us for b in self.hardware.boards if b.due_us is not None), default=None)
+        times = (self.hardware.boards[device].due_us for device in self.scope)
+        return min((time_us for time_us in times if time_us is not None), default=None)
 
     def update(self, now_us: int) -> list[int]:
         """Move on the boards that changed or are due, and say which they were."""
-        changed = [
-            device
-            for device, board in enumerate(self.hardware.boards)
-            if device in self._touched or (board.due_us is not None and board.due_us <= now_us)
-        ]
+        for device in self.scope:
+            if (due_us := self.hardware.boards[device].due_us) is not None and due_us <= now_us:
+                self._touched.add(device)
+        changed = sorted(self._touched)
         self._touched.clear()
         for device in changed:
             self._move(device, now_us)
@@ -69,7 +77,7 @@ class Driver:
 
     def _move(self, device: int, now_us: int) -> None:
         board, version = self.hardware.boards[device], self.hardware.driver_version
-        physics.move_link(self.definition.seed, board, now_us)
+        physics.move_link(self.seed, board, now_us)
         physics.move_heat(self.chip, board, self._cooling(device), now_us)
         physics.move_supply(self.chip, board, now_us)
         words = physics.status_words(self.chip, board, version, now_us)

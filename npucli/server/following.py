@@ -1,6 +1,7 @@
 """Reading the timeline as it grows, also when an `init`, a snapshot or a drill replaces it."""
 
-from npucli.server.interface import Server, Which
+from npucli.node.selection import Which
+from npucli.server.interface import Server
 from npucli.server.operations.history import HistoryEntry
 from npucli.store.journal import Kind
 

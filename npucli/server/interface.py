@@ -7,15 +7,14 @@ is first used. They take and return plain values and records, so that they can c
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from enum import IntEnum
-from functools import wraps
+from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from msgspec import Struct
+from npucli.errors import BadInput
+from npucli.server.operation import Operation, Operations
 
 if TYPE_CHECKING:
-    from npucli.server.local import LocalServer
     from npucli.server.operations.clock import ClockOperations
     from npucli.server.operations.contexts import ContextOperations
     from npucli.server.operations.devices import DeviceOperations
@@ -28,116 +27,29 @@ if TYPE_CHECKING:
     from npucli.server.operations.leases import LeaseOperations
     from npucli.server.operations.maintenance import MaintenanceOperations
     from npucli.server.operations.memory import MemoryOperations
+    from npucli.server.operations.nodes import NodeOperations
     from npucli.server.operations.settings import SettingOperations
     from npucli.server.operations.state import StateOperations
 
-P = ParamSpec("P")
-R = TypeVar("R")
-G = TypeVar("G", bound="Operations")
+G = TypeVar("G", bound=Operations)
 
-
-class Card(Struct, frozen=True):
-    """Devices as npu-smi names them: a card, and one of its chips or all."""
-
-    card: int
-    chip_id: int | None = None
-
-
-# A device, several, or a card's. None is all.
-Which = int | list[int] | Card | None
-
-
-class Role(IntEnum):
-    """Each role may do what those before it may."""
-
-    READER = 1
-    OPERATOR = 2
-    # Runs the exercise: injects faults, moves the clock, takes snapshots and sees hidden causes.
-    DIRECTOR = 3
-
-
-class Caller(Struct, frozen=True, kw_only=True):
-    """Who asks. By default, whoever can open the state file."""
-
-    # Named in the journal.
-    name: str | None = None
-    role: Role = Role.DIRECTOR
-    # A drill makes an operator of everyone but its own engine and a director with a token.
-    knows_drill: bool = False
-    # On another host, perhaps: its pids mean nothing here, and its jobs are virtual.
-    is_remote: bool = False
-    # A scrape or a stream, with no person behind each read.
-    is_watching: bool = False
-    # Its work began on the user's own server, so a drill that has started since does not divert it.
-    stays_home: bool = False
-
-
-class Operation(Struct, frozen=True):
-    group: "type[Operations]"
-    name: str
-    role: Role
-    body: Callable[..., Any]
-    # A drill does not take it from one who has its role.
-    outlasts_drill: bool = False
-
-    @property
-    def title(self) -> str:
-        """Such as "drill start"."""
-        subject = self.group.__name__.removesuffix("Operations")
-        return f"{subject} {self.name}".lower().replace("_", " ")
-
-
-class Operations:
-    """A group of operations. Their bodies run where the state file is, on `self.local`."""
-
-    def __init__(self, server: "Server") -> None:
-        self._server = server
-
-    @property
-    def local(self) -> "LocalServer":
-        assert not self._server.is_remote
-        return cast("LocalServer", self._server)
-
-
-def operation(
-    role: Role, *, outlasts_drill: bool = False
-) -> Callable[[Callable[Concatenate[G, P], R]], Callable[Concatenate[G, P], R]]:
-    """Make a method an operation, which its server may run or send elsewhere."""
-
-    def decorate(body: Callable[Concatenate[G, P], R]) -> Callable[Concatenate[G, P], R]:
-        def describe(group: type[G]) -> Operation:
-            return Operation(group, body.__name__, role, body, outlasts_drill)
-
-        @wraps(body)
-        def call(self: G, /, *args: P.args, **kwargs: P.kwargs) -> R:
-            return self._server.perform(describe(type(self)), args, kwargs)
-
-        call.describe = describe  # type: ignore[attr-defined]
-        return call
-
-    return decorate
+NODE_VARIABLE = "NPU_NODE"
 
 
 class Group(Generic[G]):
     """A group of operations on a server, imported on first use."""
 
-    def __init__(self, class_name: str, *, module: str | None = None) -> None:
-        self.class_name = class_name
-        self._module = module
+    def __init__(self, class_name: str) -> None:
+        self._class_name = class_name
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+        self._name = name
 
     def load(self) -> type[G]:
-        module = import_module(self._module or f"npucli.server.operations.{self.name}")
-        return getattr(module, self.class_name)
-
-    def operations(self) -> list[Operation]:
-        group = self.load()
-        return [m.describe(group) for m in vars(group).values() if hasattr(m, "describe")]
+        return getattr(import_module(f"npucli.server.operations.{self._name}"), self._class_name)
 
     def __get__(self, server: "Server", owner: type | None = None) -> G:
-        group = server.__dict__[self.name] = self.load()(server)
+        group = server.__dict__[self._name] = self.load()(server)
         return group
 
 
@@ -145,7 +57,6 @@ class Server(ABC):
     clock: "Group[ClockOperations]" = Group("ClockOperations")
     contexts: "Group[ContextOperations]" = Group("ContextOperations")
     devices: "Group[DeviceOperations]" = Group("DeviceOperations")
-    drills: "Group[Any]" = Group("DrillOperations", module="npucli.drills.operations")
     errors: "Group[ErrorOperations]" = Group("ErrorOperations")
     faults: "Group[FaultOperations]" = Group("FaultOperations")
     firmware: "Group[FirmwareOperations]" = Group("FirmwareOperations")
@@ -155,17 +66,38 @@ class Server(ABC):
     leases: "Group[LeaseOperations]" = Group("LeaseOperations")
     maintenance: "Group[MaintenanceOperations]" = Group("MaintenanceOperations")
     memory: "Group[MemoryOperations]" = Group("MemoryOperations")
+    nodes: "Group[NodeOperations]" = Group("NodeOperations")
     settings: "Group[SettingOperations]" = Group("SettingOperations")
     state: "Group[StateOperations]" = Group("StateOperations")
 
     is_remote = False
+    # The node, or the set of nodes, that calls are about. None leaves it unsaid.
+    node: str | None = None
+    # The layer above, which runs drills, gives this where it opens a server.
+    make_drills: "Callable[[Server], Any] | None" = None
     # The contexts open on the user's own server. While there are any, no drill is followed.
     home_contexts = 0
     # Told, while a command waits, what it waits for and how many simulated microseconds are left.
     on_wait: Callable[[str, int], None] | None = None
 
-    @abstractmethod
+    @cached_property
+    def drills(self) -> Any:
+        if self.make_drills is None:
+            hint = "Open it with npucli.open_server()."
+            raise BadInput("bad_usage", "This server was opened without its drills.", hint)
+        return self.make_drills(self)
+
+    def on(self, node: str | None) -> "Server":
+        """The same server, with its calls about another node or set of nodes."""
+        return _OnNode(self, node)
+
     def perform(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.perform_on(self.node, operation, args, kwargs)
+
+    @abstractmethod
+    def perform_on(
+        self, node: str | None, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         """Run an operation, wherever this server is."""
 
     @abstractmethod
@@ -176,9 +108,13 @@ class Server(ABC):
     def watching(self) -> AbstractContextManager[None]:
         """The reads within are a screen's or a stream's, and a drill credits nobody with them."""
 
-    @abstractmethod
     def environment(self) -> dict[str, str]:
         """The variables under which another process reaches this server. Empty is as unset."""
+        return self.address() | {NODE_VARIABLE: self.node or ""}
+
+    @abstractmethod
+    def address(self) -> dict[str, str]:
+        """Those of them that say where the state is."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -190,5 +126,43 @@ class Server(ABC):
         self.close()
 
 
-def groups() -> list[Group[Any]]:
-    return [value for value in vars(Server).values() if isinstance(value, Group)]
+class _OnNode(Server):
+    """It shares its server's connection and transaction, and closing it closes nothing."""
+
+    def __init__(self, server: Server, node: str | None) -> None:
+        self._server, self.node, self.is_remote = server, node, server.is_remote
+        self.make_drills = server.make_drills
+
+    @property
+    def home_contexts(self) -> int:
+        return self._server.home_contexts
+
+    @home_contexts.setter
+    def home_contexts(self, count: int) -> None:
+        self._server.home_contexts = count
+
+    def perform_on(
+        self, node: str | None, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        return self._server.perform_on(node, operation, args, kwargs)
+
+    def atomically(self) -> AbstractContextManager[None]:
+        return self._server.atomically()
+
+    def watching(self) -> AbstractContextManager[None]:
+        return self._server.watching()
+
+    def address(self) -> dict[str, str]:
+        return self._server.address()
+
+    def close(self) -> None:
+        pass
+
+
+def groups(*subjects: str) -> list[type[Operations]]:
+    """The groups with these names, or all."""
+    return [
+        value.load()
+        for name, value in vars(Server).items()
+        if isinstance(value, Group) and (name in subjects or not subjects)
+    ]

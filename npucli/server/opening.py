@@ -4,7 +4,7 @@ import os
 
 from npucli.errors import BadInput, StateError
 from npucli.host import runbook_mark
-from npucli.server.interface import Server
+from npucli.server.interface import NODE_VARIABLE, Server
 from npucli.server.local import LocalServer
 from npucli.store.database import default_path
 
@@ -12,21 +12,29 @@ Path = str | os.PathLike[str]
 
 
 def open_server(
-    state: Path | None = None, server: str | None = None, *, token: str | None = None
+    state: Path | None = None,
+    server: str | None = None,
+    *,
+    token: str | None = None,
+    node: str | None = None,
 ) -> Server:
     """The server in a file or behind a URL: as named, else NPU_SERVER, NPU_STATE or the user's own.
 
-    A daemon is shown `token`, else NPU_TOKEN.
+    A daemon is shown `token`, else NPU_TOKEN. Calls are about `node`, else NPU_NODE.
     """
     if state is not None and server is not None:
         raise BadInput("bad_usage", "Both a state and a daemon were named.", "Give one of them.")
     if state is None and server is None:
         server = os.environ.get("NPU_SERVER") or None
+    opened: Server
     if server is None:
-        return open_file(state)
-    from npucli.server.remote import RemoteServer
+        opened = open_file(state)
+    else:
+        from npucli.server.remote.client import RemoteServer
 
-    return RemoteServer(server, os.environ.get("NPU_TOKEN") if token is None else token)
+        opened = RemoteServer(server, os.environ.get("NPU_TOKEN") if token is None else token)
+    opened.node = (os.environ.get(NODE_VARIABLE) or None) if node is None else node
+    return opened
 
 
 def open_file(state: Path | None = None) -> LocalServer:

@@ -1,12 +1,13 @@
 """Operations as JSON. The daemon, its OpenAPI document and its client all read these forms."""
 
 import inspect
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, get_type_hints
 
 from msgspec import Struct, defstruct
 
-from npucli.server.interface import Operation, groups
+from npucli.server.operation import Operation, Operations
 from npucli.server.records import Failure
 from npucli.units import MIB
 
@@ -20,6 +21,7 @@ MAX_PART_BYTES = 8 * MIB
 TRANSACTIONS = f"{PREFIX}/transactions"
 TRANSACTION_HEADER = "Npu-Transaction"
 WATCHING_HEADER = "Npu-Watching"
+NODE_HEADER = "Npu-Node"
 HOME_HEADER = "Npu-Home"
 
 
@@ -65,6 +67,6 @@ def route_of(subject: str, name: str) -> str:
     return f"{PREFIX}/{subject}/{name}"
 
 
-def operations() -> dict[str, Operation]:
-    """Every operation, by its route."""
-    return {route_of(g.name, o.name): o for g in groups() for o in g.operations()}
+def operations(groups: Iterable[type[Operations]]) -> dict[str, Operation]:
+    """Every operation of some groups, by its route."""
+    return {route_of(g.subject, o.name): o for g in groups for o in g.operations()}

@@ -6,7 +6,7 @@ from npucli.catalog.runtime_codes import (
     NO_DEVICE,
     describe_acl,
 )
-from npucli.errors import NotReady, TaskFailed
+from npucli.errors import NotReady, NpuError, TaskFailed
 from npucli.sip import escalation, reporting
 from npucli.sip.manager import Sip
 from npucli.sip.state import DeviceState
@@ -20,6 +20,7 @@ _NEXT_STEP: dict[DeviceState, str] = {
     "halted": "See why with `npu errors -i {0} --active`, then `npu reset -i {0}`.",
     "unavailable": "Its firmware failed to load. Try again: `npu fw-load -i {0}`.",
     "lost": "Bring it back with `npu reboot`; if it stays away, `npu repair card -i {0}`.",
+    "off": "Switch its node on: `npu nodes power on`.",
 }
 
 
@@ -93,6 +94,15 @@ def require_new_job(sip: Sip, device: int) -> None:
     if event := escalation.cordoning_event(sip.log, device):
         message = f"Device {device} takes no new jobs: it has {event.label}."
         raise NotReady("device_cordoned", message, f"Use another device. {event.advice}")
+
+
+def job_refusal(sip: Sip, device: int) -> str | None:
+    """Why a device takes no new job, if so."""
+    try:
+        require_new_job(sip, device)
+    except NpuError as error:
+        return error.message
+    return None
 
 
 def users(sip: Sip, device: int) -> list[str]:

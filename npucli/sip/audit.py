@@ -11,8 +11,6 @@ def problems(sip: Sip) -> Iterator[str]:
     for slot in sip.definition.slots:
         for problem in _device_problems(sip, slot.id, slot.memory_bytes):
             yield f"device {slot.id}: {problem}"
-    for handle in sip.memory.contents.orphans():
-        yield f"bytes are stored for buffer {handle}, which does not exist"
 
 
 def _device_problems(sip: Sip, device: int, total: int) -> Iterator[str]:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from npucli.catalog.servers import Escalation
 from npucli.driver.signals import Status
+from npucli.sip import events
 from npucli.sip.state import Device, ErrorLog, Isolation, Meaning, Watch
+from npucli.store.journal import Event
 from npucli.units import format_duration
 
-# The name of a journal entry, and its message.
-Decision = tuple[str, str]
+# What the journal says, and in what words.
+Decision = tuple[Event, str]
 
 
 def observe(
@@ -32,7 +34,7 @@ def observe(
             release_us = None if rule.release_after_us is None else now_us + rule.release_after_us
             device.isolation = Isolation(by="escalation", reason=reason, release_us=release_us)
             if not recurred:
-                yield "isolated", f"isolated (ManuallySeparateNPU): {reason}"
+                yield events.Separated(), f"isolated (ManuallySeparateNPU): {reason}"
 
 
 def _time(rules: Escalation, device: Device, event_id: int, active: bool, now_us: int) -> None:
@@ -55,14 +57,20 @@ def expire(device: Device, now_us: int) -> Iterator[Decision]:
     for watch in [w for w in device.watches if w.due_us is not None and w.due_us <= now_us]:
         if watch.active:
             watch.cordoned, watch.due_us = True, None
-            yield "cordoned", f"takes no new jobs (PreSeparateNPU): 0x{watch.event_id:08X} lasts"
+            yield (
+                events.PreSeparated(),
+                f"takes no new jobs (PreSeparateNPU): 0x{watch.event_id:08X} lasts",
+            )
         else:
             device.watches.remove(watch)
-            yield "uncordoned", f"takes jobs again: 0x{watch.event_id:08X} has stayed away"
+            yield (
+                events.PreSeparationEnded(),
+                f"takes jobs again: 0x{watch.event_id:08X} has stayed away",
+            )
     held = device.isolation
     if held and held.release_us is not None and held.release_us <= now_us:
         device.isolation = None
-        yield "released", "released from isolation: the event did not come back"
+        yield events.SeparationEnded(), "released from isolation: the event did not come back"
 
 
 def due_times(device: Device) -> list[int | None]:

@@ -3,6 +3,7 @@
 from npucli.catalog.firmware import Image
 from npucli.errors import FirmwareError
 from npucli.sip import admission
+from npucli.sip.events import FirmwareProgress
 from npucli.sip.manager import Sip
 from npucli.sip.state import Load
 from npucli.units import MIB, SECOND
@@ -63,7 +64,7 @@ def continue_load(sip: Sip, device: int) -> None:
     assert load is not None
     image = load.images[0]
     if sip.driver.start_firmware(device, image):
-        sip.note(device, "firmware", f"{image.kind} firmware {image.version} is running")
+        sip.note(device, FirmwareProgress(), f"{image.kind} firmware {image.version} is running")
         del load.images[0]
         if load.images:
             record.due_us = sip.now_us() + _attempt_us(load.images[0])
@@ -71,7 +72,9 @@ def continue_load(sip: Sip, device: int) -> None:
             sip.enter(device, "ready")
         return
     load.failures += 1
-    sip.note(device, "firmware", f"{image.version} did not report ready (try {load.failures})")
+    sip.note(
+        device, FirmwareProgress(), f"{image.version} did not report ready (try {load.failures})"
+    )
     if load.failures < MAX_ATTEMPTS:
         load.attempts += 1
         record.due_us = sip.now_us() + _READY_TIMEOUT_US + _attempt_us(image)

@@ -4,11 +4,13 @@ from npucli.catalog.runtime_codes import LOST_HEARTBEAT
 from npucli.catalog.servers import Definition
 from npucli.driver.signals import Abort
 from npucli.sip.manager import Sip
-from npucli.sip.state import Device, Management
+from npucli.sip.state import Device, DeviceState, Management
 from npucli.units import SECOND
 
 # Ours. The only published figure is a ceiling of 150 s.
 RESET_US = 60 * SECOND
+# In these states a device takes no command.
+OUT_OF_REACH: tuple[DeviceState, ...] = ("lost", "resetting", "off")
 
 
 def new_management(definition: Definition) -> Management:
@@ -45,7 +47,7 @@ def reset_scope(sip: Sip, devices: list[int]) -> list[int]:
         slot.id
         for slot in slots
         if slot.id in devices
-        or (slot.reset_group in groups and sip.devices[slot.id].state not in ("lost", "resetting"))
+        or (slot.reset_group in groups and sip.devices[slot.id].state not in OUT_OF_REACH)
     ]
 
 

@@ -6,7 +6,7 @@ from npucli.catalog.runtime_codes import MEMORY_ALLOCATION, MEMORY_FREE
 from npucli.catalog.servers import Definition
 from npucli.driver.physics import PAGE_BYTES
 from npucli.errors import BadInput, NotFound, OutOfMemory
-from npucli.sip.state import Management, Process
+from npucli.sip.state import Counters, Management, Process
 from npucli.store.blocks import Block, Blocks
 from npucli.store.contents import Contents
 from npucli.units import MIB, format_size
@@ -14,6 +14,7 @@ from npucli.units import MIB, format_size
 SMALL_UNIT_BYTES = 512
 # Priorities above this ask for the on-chip tier.
 ON_CHIP_ABOVE = 5
+_LIST_HINT = "`npu mem list` shows the live buffers."
 
 
 def reserved_size(size_bytes: int) -> int:
@@ -25,12 +26,25 @@ def handle_name(handle: int | None) -> str:
     return f"buf-{handle}"
 
 
+def handle_number(handle: str) -> int:
+    digits = handle.strip().lower().removeprefix("buf-")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 19):
+        raise NotFound("unknown_handle", f"{handle!r} is not a buffer's handle.", _LIST_HINT)
+    return int(digits)
+
+
 class Memory:
     def __init__(
-        self, definition: Definition, state: Management, blocks: Blocks, contents: Contents
+        self,
+        definition: Definition,
+        state: Management,
+        counters: Counters,
+        blocks: Blocks,
+        contents: Contents,
     ) -> None:
         self._definition = definition
         self._state = state
+        self.counters = counters
         self.blocks = blocks
         self.contents = contents
 
@@ -70,13 +84,13 @@ class Memory:
         hole = self.blocks.smallest_hole(device, size) if fits else None
         if hole is None:
             raise self._out_of_memory(device, size)
-        self._state.last_handle += 1
+        self.counters.last_handle += 1
         block = Block(
             device,
             hole.address,
             size,
             "buffer",
-            self._state.last_handle,
+            self.counters.last_handle,
             size_bytes,
             name,
             owner.number if owner else None,
@@ -119,16 +133,12 @@ class Memory:
         return True
 
     def find(self, handle: str) -> Block:
-        digits = handle.strip().lower().removeprefix("buf-")
-        hint = "`npu mem list` shows the live buffers."
-        if not (digits.isascii() and digits.isdigit() and len(digits) < 19):
-            raise NotFound("unknown_handle", f"{handle!r} is not a buffer's handle.", hint)
-        block = self.blocks.by_handle(int(digits))
+        block = self.blocks.by_handle(number := handle_number(handle))
         if block is None:
-            was_live = 0 < int(digits) <= self._state.last_handle
+            was_live = 0 < number <= self.counters.last_handle
             fate = "has already been freed" if was_live else "was never allocated"
-            message = f"{handle_name(int(digits))} {fate}."
-            raise NotFound("unknown_handle", message, hint, acl_code=MEMORY_FREE)
+            message = f"{handle_name(number)} {fate}."
+            raise NotFound("unknown_handle", message, _LIST_HINT, acl_code=MEMORY_FREE)
         return block
 
     def free(self, block: Block) -> None:

@@ -15,8 +15,8 @@ class Processes:
         self._memory = memory
 
     def add(self, kind: ProcessKind, name: str, host: HostProcess | None = None) -> Process:
-        self._state.last_process += 1
-        number = self._state.last_process
+        self._memory.counters.last_process += 1
+        number = self._memory.counters.last_process
         pid = host.pid if host else PID_LIMIT + number
         process = Process(number=number, kind=kind, name=name, pid=pid, host=host)
         self._state.processes.append(process)
@@ -83,10 +83,11 @@ class Processes:
             if abort.tasks != "retry":
                 process.load.pop(abort.device, None)
 
-    def link_load_on(self, device: int) -> float:
-        """The load of the processes that work on other devices too."""
-        spanning = (process for process in self._state.processes if len(process.load) > 1)
-        return min(1.0, sum(process.load.get(device, 0.0) for process in spanning))
-
-    def load_on(self, device: int) -> float:
-        return min(1.0, sum(process.load.get(device, 0.0) for process in self._state.processes))
+    def loads(self, *, spanning: bool = False) -> dict[int, float]:
+        """Each device's load; with `spanning`, that of the processes which work on others too."""
+        loads: dict[int, float] = {}
+        for process in self._state.processes:
+            if not spanning or len(process.load) > 1:
+                for device, load in process.load.items():
+                    loads[device] = min(1.0, loads.get(device, 0.0) + load)
+        return loads

@@ -1,7 +1,8 @@
 """The error log: one row for all occurrences of a word on a device, and the health that follows."""
 
 from npucli.driver.signals import Status
-from npucli.sip.state import Error, ErrorLog, Health
+from npucli.sip.state import Error, ErrorLog
+from npucli.store.nodes import Health
 
 # Past this, a device's oldest inactive rows go.
 MAX_ROWS_PER_DEVICE = 256

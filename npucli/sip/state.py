@@ -11,9 +11,16 @@ from npucli.driver.signals import Abort
 from npucli.host.processes import HostProcess
 
 DeviceState = Literal[
-    "uninitialized", "discovered", "loading", "ready", "resetting", "halted", "unavailable", "lost"
+    "uninitialized",
+    "discovered",
+    "loading",
+    "ready",
+    "resetting",
+    "halted",
+    "unavailable",
+    "lost",
+    "off",
 ]
-Health = Literal["OK", "Warning", "Alarm", "Critical", "UNKNOWN"]
 
 # `job` and `context` run tasks. `owner` only holds buffers. `holder` is a container that has
 # claimed a device. `dead` has ended without giving its memory back.
@@ -100,6 +107,11 @@ class Management(Struct, kw_only=True):
     torch_npu_version: str | None = None
     torch_version: str | None = None
     processes: list[Process] = []
+
+
+class Counters(Struct):
+    """The world's, so that no two of its nodes have one pid or one handle."""
+
     last_process: int = 0
     last_handle: int = 0
 

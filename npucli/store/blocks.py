@@ -6,6 +6,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from npucli.store import schema
+
+_COLUMNS = "device, address, size, kind, handle, requested, name, owner, on_chip_priority"
+
 Kind = Literal["free", "buffer", "system", "retired"]
 
 
@@ -26,67 +30,82 @@ class Block(Struct, frozen=True):
         return self.address + self.size
 
 
+def node_of_handle(connection: sqlite3.Connection, handle: int) -> int | None:
+    row = connection.execute("SELECT node FROM blocks WHERE handle = ?", (handle,)).fetchone()
+    return row[0] if row else None
+
+
 class Blocks:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    """One node's. A draft's are copied into memory when it first changes one."""
+
+    def __init__(self, connection: sqlite3.Connection, node: int, *, is_draft: bool) -> None:
         self._connection = connection
+        self._node = node
+        self._must_copy = is_draft
 
-    def _select(self, clause: str, *values: int) -> list[Block]:
-        rows = self._connection.execute(f"SELECT * FROM blocks {clause}", values)
-        return [Block(*row) for row in rows]
+    def _select(self, clause: str, *values: int, index: str = "") -> list[Block]:
+        table = f"blocks INDEXED BY {index}" if index else "blocks"
+        query = f"SELECT {_COLUMNS} FROM {table} WHERE node = ? AND {clause}"
+        return [Block(*row) for row in self._connection.execute(query, (self._node, *values))]
 
-    def _first(self, clause: str, *values: int) -> Block | None:
-        row = self._connection.execute(f"SELECT * FROM blocks {clause} LIMIT 1", values).fetchone()
-        return Block(*row) if row else None
+    def _first(self, clause: str, *values: int, index: str = "") -> Block | None:
+        blocks = self._select(f"{clause} LIMIT 1", *values, index=index)
+        return blocks[0] if blocks else None
+
+    def _change(self, statement: str, *values: object) -> None:
+        if self._must_copy:
+            rows = self._connection.execute("SELECT * FROM blocks WHERE node = ?", (self._node,))
+            self._connection, self._must_copy = schema.scratch(self._connection, "blocks"), False
+            self._connection.executemany("INSERT INTO blocks VALUES (?,?,?,?,?,?,?,?,?,?)", rows)
+        self._connection.execute(statement, (self._node, *values))
 
     def put(self, block: Block) -> None:
         """Add a block, or replace the one at its address."""
-        self._connection.execute("REPLACE INTO blocks VALUES (?,?,?,?,?,?,?,?,?)", astuple(block))
+        self._change("REPLACE INTO blocks VALUES (?,?,?,?,?,?,?,?,?,?)", *astuple(block))
 
     def remove(self, block: Block) -> None:
-        query = "DELETE FROM blocks WHERE device = ? AND address = ?"
-        self._connection.execute(query, (block.device, block.address))
+        statement = "DELETE FROM blocks WHERE node = ? AND device = ? AND address = ?"
+        self._change(statement, block.device, block.address)
 
     def smallest_hole(self, device: int, at_least: int) -> Block | None:
-        clause = "INDEXED BY holes WHERE kind = 'free' AND device = ? AND size >= ?"
-        return self._first(f"{clause} ORDER BY size, address", device, at_least)
+        clause = "kind = 'free' AND device = ? AND size >= ? ORDER BY size, address"
+        return self._first(clause, device, at_least, index="holes")
 
     def largest_hole(self, device: int) -> Block | None:
-        clause = "INDEXED BY holes WHERE kind = 'free' AND device = ? ORDER BY size DESC"
-        return self._first(clause, device)
+        return self._first("kind = 'free' AND device = ? ORDER BY size DESC", device, index="holes")
 
     def at(self, device: int, address: int) -> Block | None:
         """The block that holds an address."""
-        clause = "WHERE device = ? AND address <= ? ORDER BY address DESC"
-        block = self._first(clause, device, address)
+        block = self._first("device = ? AND address <= ? ORDER BY address DESC", device, address)
         return block if block and address < block.end else None
 
     def overlapping(self, device: int, start: int, end: int) -> list[Block]:
         first = self.at(device, start)
-        clause = "WHERE device = ? AND address >= ? AND address < ? ORDER BY address"
+        clause = "device = ? AND address >= ? AND address < ? ORDER BY address"
         return self._select(clause, device, first.address if first else start, end)
 
     def by_handle(self, handle: int) -> Block | None:
-        return self._first("WHERE handle = ?", handle)
+        return self._first("handle = ?", handle, index="handles")
 
     def of_owner(self, owner: int) -> list[Block]:
-        return self._select("WHERE owner = ?", owner)
+        return self._select("owner = ?", owner, index="owners")
 
     def of_device(self, device: int) -> list[Block]:
-        return self._select("WHERE device = ? ORDER BY address", device)
+        return self._select("device = ? ORDER BY address", device)
 
     def buffers(self, device: int) -> list[Block]:
-        return self._select("WHERE device = ? AND kind = 'buffer' ORDER BY address", device)
+        return self._select("device = ? AND kind = 'buffer' ORDER BY address", device)
 
     def on_chip(self, device: int, up_to_priority: int) -> list[Block]:
         """Buffers in the on-chip tier, in the order in which they would be evicted."""
-        clause = "INDEXED BY on_chip WHERE device = ? AND on_chip_priority <= ?"
-        return self._select(f"{clause} ORDER BY on_chip_priority, handle", device, up_to_priority)
+        clause = "device = ? AND on_chip_priority <= ? ORDER BY on_chip_priority, handle"
+        return self._select(clause, device, up_to_priority, index="on_chip")
 
     def largest_holders(self, device: int, most: int) -> list[tuple[int | None, str | None, int]]:
         """Owner, or the buffer's name where it has none, and the bytes held."""
         return self._connection.execute(
             "SELECT owner, CASE WHEN owner IS NULL THEN name END AS label, sum(size) AS total"
-            " FROM blocks WHERE device = ? AND kind = 'buffer'"
+            " FROM blocks WHERE node = ? AND device = ? AND kind = 'buffer'"
             " GROUP BY owner, label ORDER BY total DESC LIMIT ?",
-            (device, most),
+            (self._node, device, most),
         ).fetchall()

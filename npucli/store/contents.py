@@ -6,8 +6,9 @@ CHUNK_BYTES = 64 << 10
 
 
 class Contents:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, *, is_draft: bool = False) -> None:
         self._connection = connection
+        self._is_draft = is_draft
 
     def read(self, handle: int, offset: int, size: int) -> bytearray:
         result = bytearray(size)
@@ -32,7 +33,8 @@ class Contents:
             offset += len(part)
 
     def drop(self, handle: int) -> None:
-        self._connection.execute("DELETE FROM contents WHERE handle = ?", (handle,))
+        if not self._is_draft:
+            self._connection.execute("DELETE FROM contents WHERE handle = ?", (handle,))
 
     def first_written(self, handle: int) -> range | None:
         """The offsets of the first stored chunk."""

@@ -186,14 +186,14 @@ class Database:
 
     def holds_server(self) -> bool:
         try:
-            return self.connection.execute("SELECT 1 FROM documents").fetchall() != []
+            return self.connection.execute("SELECT 1 FROM documents LIMIT 1").fetchall() != []
         except sqlite3.Error as error:
             raise explain(self.path, error) from None
 
-    def holds_document(self, key: str) -> bool:
+    def holds_document(self, node: int, key: str) -> bool:
         try:
-            query = "SELECT 1 FROM documents WHERE key = ?"
-            return self.connection.execute(query, (key,)).fetchall() != []
+            query = "SELECT 1 FROM documents WHERE node = ? AND key = ?"
+            return self.connection.execute(query, (node, key)).fetchall() != []
         except sqlite3.Error as error:
             raise explain(self.path, error) from None
 
@@ -253,17 +253,6 @@ class Database:
             yield
         finally:
             self.connection.execute(f"PRAGMA busy_timeout = {int(LOCK_WAIT_S * 1000)}")
-
-    @contextmanager
-    def tentative(self) -> Iterator[None]:
-        """Inside a write: changes that are always undone."""
-        self.connection.execute("SAVEPOINT tentative")
-        try:
-            yield
-        finally:
-            if self.connection.in_transaction:
-                self.connection.execute("ROLLBACK TO tentative")
-                self.connection.execute("RELEASE tentative")
 
     def in_memory(self) -> "Database":
         """A private copy, in the current format."""

@@ -3,6 +3,8 @@
 import sqlite3
 from collections.abc import Callable
 
+from npucli.store import many_nodes
+
 APPLICATION_ID = 0x4E505531  # "NPU1"
 
 _FIRST_FORMAT = """
@@ -61,7 +63,7 @@ def _create_tables(connection: sqlite3.Connection) -> None:
 
 
 # Append only. A new field with a default in a stored record needs no migration.
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables]
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables, many_nodes.migrate]
 
 
 def format_version(connection: sqlite3.Connection) -> int:
@@ -78,3 +80,12 @@ def migrate(connection: sqlite3.Connection) -> None:
 def tables(connection: sqlite3.Connection) -> list[str]:
     query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
     return [name for (name,) in connection.execute(query)]
+
+
+def scratch(connection: sqlite3.Connection, table: str) -> sqlite3.Connection:
+    """An empty table like one of the file's, with its indexes, in memory."""
+    copy = sqlite3.connect(":memory:", isolation_level=None)
+    query = "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql NOT NULL ORDER BY type DESC"
+    for (statement,) in connection.execute(query, (table,)):
+        copy.execute(statement)
+    return copy

@@ -4,6 +4,7 @@ import itertools
 import subprocess
 
 from npucli.server import open_server
+from npucli.sip.events import PageRetired
 from npucli.store.journal import MAX_ENTRIES
 from tests.benchmarks.harness import NPU, Figure, against_floor, medians, peak_megabytes
 
@@ -36,8 +37,8 @@ def _made(path, *options):
 def _fragmented(path, live_blocks):
     """So many live blocks, with a hole after every second one."""
     server = _made(path)
-    with server.change() as machine:
-        memory = machine.sip.memory
+    with server.change() as world:
+        memory = world.hold(0).sip.memory
         blocks = [memory.allocate(0, 512 * (1 + n % 7)) for n in range(live_blocks * 3 // 2)]
         for block in blocks[1::3]:
             memory.free(block)
@@ -60,9 +61,9 @@ def _allocation_growth(folder):
 def _time_and_history(folder):
     young, old = folder / "young.db", folder / "old.db"
     _made(young, "--busy", "--virtual").close()
-    with _made(old, "--busy", "--virtual") as server, server.change() as machine:
+    with _made(old, "--busy", "--virtual") as server, server.change() as world:
         for number in range(MAX_ENTRIES):
-            machine.sip.note(number % 8, "raised", "HBM_CORRECTABLE_ECC (0x80E01805) raised")
+            world.node(0).sip.note(number % 8, PageRetired(), "retired the page at 0x200000")
     for days, target in ((30, 8), (300, None)):
         advance = [NPU, "--state", str(young), "clock", "advance", f"{days}d"]
         yield against_floor(f"advancing {days} days, busy", advance, target, rounds=9)

@@ -11,14 +11,14 @@ from npucli import units
 from npucli.catalog import images
 from npucli.catalog.chips import load_chip
 from npucli.catalog.faults import load_fault
-from npucli.catalog.presets import define, read_server_file
+from npucli.catalog.presets import define, load_preset
 from npucli.cli.options import parse_numbers
 from npucli.errors import BadInput, NpuError
 from npucli.host.reading import MAX_TEXT_BYTES
 from tests.support import ROOT
 
 READERS = {
-    "state/servers/310p3-duo.toml": lambda path: define(read_server_file(path)),
+    "state/servers/310p3-duo.toml": lambda path: define(load_preset(path)),
     "state/chips/310P3.toml": load_chip,
     "state/faults/overheat.toml": load_fault,
     "firmware/microcode-bf16-1.0.0.toml": images.pack,
@@ -84,7 +84,7 @@ def test_a_mangled_file_is_read_or_refused(tmp_path, sample, data):
 def test_limits(tmp_path, data, code):
     (tmp_path / "file.toml").write_bytes(data)
     with pytest.raises(BadInput) as refusal:
-        read_server_file(str(tmp_path / "file.toml"))
+        load_preset(str(tmp_path / "file.toml"))
     assert refusal.value.code == code
 
 

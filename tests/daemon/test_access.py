@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from npucli.server import wire
-from npucli.server.interface import Role
+from npucli.daemon import served
+from npucli.server import Role, wire
 from tests.serving import as_process
 from tests.support import FIXTURES, Npu
 
@@ -59,7 +59,7 @@ def test_each_role_is_refused_what_it_may_not_do(daemon, tokens, monkeypatch, ro
 
 def test_no_route_is_open_to_a_lesser_role(npu, daemon, tokens):
     before = npu.json("info"), npu.json("log")
-    for route, operation in wire.operations().items():
+    for route, operation in served.operations().items():
         assert daemon.http(route, {})[0] == 401
         for role in (role for role in Role if role < operation.role):
             status, reply = daemon.http(route, {}, token=tokens[role.name.lower()])
@@ -155,7 +155,7 @@ def test_no_route_takes_a_path_or_a_pid(daemon, tmp_path):
         status, reply = daemon.http(f"/v1/{route}", body)
         assert status == 400, route
         assert "secret" not in json.dumps(reply)
-    names = {n for o in wire.operations().values() for n in wire.form_of(o).signature.parameters}
+    names = {n for o in served.operations().values() for n in wire.form_of(o).signature.parameters}
     assert not [n for n in names if {*n.split("_")} & {"path", "file", "folder", "dir", "command"}]
 
 

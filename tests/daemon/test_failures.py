@@ -14,7 +14,7 @@ import pytest
 from npucli.daemon import transactions
 from npucli.errors import NpuError
 from npucli.host.processes import PID_LIMIT
-from npucli.server.remote import RemoteServer
+from npucli.server.remote.client import RemoteServer
 from npucli.store.receipts import Receipts
 from tests.serving import as_process, on_thread
 from tests.support import eventually
@@ -93,7 +93,7 @@ def test_work_that_a_stopped_daemon_began_is_not_begun_again(npu):
 
 def test_a_crashed_clients_memory_returns(npu, daemon):
     script = f"""
-from npucli.server.remote import RemoteServer
+from npucli.server.remote.client import RemoteServer
 server = RemoteServer({daemon.url!r}, lease_s=1.5)
 server.memory.allocate(0, 1 << 30, context=server.contexts.open(0).id)
 print(server.memory.allocate(0, 512).handle, flush=True)

@@ -6,9 +6,10 @@ import msgspec
 import pytest
 
 from npucli.catalog import presets
+from npucli.daemon import served
 from npucli.drills.scenario.plan import Drill
 from npucli.server import wire
-from npucli.server.state import JobSpec
+from npucli.world.state import JobSpec
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +56,7 @@ def test_odd_values_in_every_route(npu, daemon):
     def post(route, body):
         return daemon.http(f"/v1/{route}", body, token=token)
 
-    for route, operation in wire.operations().items():
+    for route, operation in served.operations().items():
         parameters = wire.form_of(operation).signature.parameters
         sound = {name: SOUND.get(name, parameter.default) for name, parameter in parameters.items()}
         post("drills/abort", {})

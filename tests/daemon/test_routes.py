@@ -9,6 +9,7 @@ import pytest
 from openapi_schema_validator import OAS31Validator
 from openapi_spec_validator import validate
 
+from npucli.daemon import served
 from npucli.server import wire
 from tests.support import Npu
 
@@ -20,7 +21,7 @@ def test_the_openapi_document_is_valid(daemon):
 
 def test_replies_match_the_openapi_document(daemon):
     document = daemon.http("/v1/openapi.json")[1]
-    assert set(wire.operations()) < set(document["paths"])
+    assert set(served.operations()) < set(document["paths"])
     for route, body in (
         ("/v1/faults/inject", {"fault": "ecc-uncorrectable", "devices": {"card": 1}}),
         ("/v1/memory/allocate", {"device": 0, "size_bytes": 4096}),

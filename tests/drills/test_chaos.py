@@ -8,9 +8,9 @@ import pytest
 from npucli.catalog import presets
 from npucli.drills.chaos import campaign
 from npucli.drills.scenario.plan import PlannedFault
-from npucli.server import injection
-from npucli.server.injection import Injection
 from npucli.units import DAY, HOUR, SECOND
+from npucli.world import injection
+from npucli.world.injection import Injection
 
 SERVER = presets.define(presets.load_preset())
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from npucli.host import processes as host
-from npucli.server.interface import Caller, Role
+from npucli.server import Caller, Role
 from tests.drills.playing import check, criterion, plan_of, start
 from tests.support import FIXTURES, NPU, ROOT, eventually
 

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from npucli.catalog.clusters import Cluster
+from npucli.daemon import served
+from npucli.drills.attaching import attach
 from npucli.errors import NpuError
 from npucli.runtime.context import Context
-from npucli.server import Caller, LocalServer, wire
-from npucli.server.interface import Role, groups
-from npucli.server.state import JobSpec
+from npucli.server import Caller, LocalServer, Role, wire
+from npucli.world.state import JobSpec
 from tests.drills.playing import check, plan_of, start
 
 DIRECTOR = Caller(knows_drill=True, is_remote=True)
@@ -20,7 +22,7 @@ TRAINEES = {
     "operator": Caller(role=Role.OPERATOR, is_remote=True),
     "no token": Caller(is_remote=True),
 }
-OPERATIONS = {f"{g.name}.{o.name}": o for g in groups() for o in g.operations()}
+OPERATIONS = {f"{o.group.subject}.{o.name}": o for o in served.operations().values()}
 PLAN = replace(plan_of("false-alarm"), jobs=plan_of("false-alarm").jobs[-1:])
 IDLE, OTHER, *_ = sorted({*range(8)} - {*PLAN.jobs[0].devices} - {f.device for f in PLAN.faults})
 # Faults that no sensor shows on an idle device at the instant at which they strike, or before.
@@ -44,7 +46,7 @@ FOLLOW_UPS |= {"memory.allocate", "memory.read", "memory.write", "leases.hold", 
 def staged(tmp_path_factory):
     """The bytes of a drill's state with a context and a buffer, and arguments for any operation."""
     with LocalServer(str(tmp_path_factory.mktemp("secrecy") / "s.db"), caller=DIRECTOR) as server:
-        server.drills.start(PLAN)
+        attach(server).drills.start(PLAN)
         server.leases.hold("key", ttl_s=3600)
         context = server.contexts.open(IDLE, lease="key").id
         handle = server.memory.allocate(IDLE, 4096).handle
@@ -71,6 +73,8 @@ def staged(tmp_path_factory):
             "part": "link",
             "spec": JobSpec(name="mine", devices=(IDLE,), memory_bytes=1 << 20),
             "definition": definition,
+            "cluster": Cluster.of(definition, 2),
+            "on": False,
             "plan": PLAN,
         }
         server.close()

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from npucli.server import clock
 from npucli.units import HOUR, SECOND
+from npucli.world import clock
 from tests.support import eventually
 
 

@@ -7,8 +7,8 @@ import pytest
 from npucli.catalog.events import load_catalogue
 from npucli.catalog.presets import define, load_preset
 from npucli.errors import NpuError
-from npucli.server.state import JobSpec
 from npucli.units import HOUR
+from npucli.world.state import JobSpec
 from tests.support import reference
 
 REAL_EVENTS = [event for event in load_catalogue().event if event.id]

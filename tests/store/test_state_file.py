@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from npucli.sip.events import PageRetired
 from npucli.store import database, journal, schema
 from tests.support import Npu
 
@@ -127,9 +128,9 @@ def test_a_read_catches_up_in_memory_while_another_process_holds_the_lock(blank,
 
 def test_history_has_a_bound(npu, monkeypatch):
     monkeypatch.setattr(journal, "MAX_ENTRIES", 2000)
-    with npu.server() as server, server.change() as machine:
+    with npu.server() as server, server.change() as world:
         for number in range(5000):
-            machine.sip.note(0, "test", str(number))
+            world.node(0).sip.note(0, PageRetired(), str(number))
     messages = [entry["message"] for entry in npu.json("log -n 9999")["entries"]]
     assert 2000 <= len(messages) < 3000
     assert messages[-1] == "4999"

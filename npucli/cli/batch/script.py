@@ -98,7 +98,9 @@ class _Collector(App):
         self.error: NpuError | None = None
 
     def choose(self, option: str, value: object) -> None:
-        if option != "json":
+        if option == "node":
+            self.server = self.server.on(str(value))
+        elif option != "json":
             message = "All lines of a batch go to one server."
             raise BadInput("not_in_batch", message, "Give --state or --server to `npu batch`.")
 

@@ -13,7 +13,7 @@ from npucli.cli.options import device_option
 from npucli.cli.outputs import Output, claim_output
 from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.server.operations.firmware import LoadReport
 
 

@@ -1,13 +1,19 @@
 """`npu info`."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from npucli.cli.base import App, command
 from npucli.cli.options import COUNT, DURATION, device_option
-from npucli.server.interface import Which
+from npucli.nodesets import names_several
+from npucli.server import Server, Which
 from npucli.server.operations.devices import ServerInfo
+
+if TYPE_CHECKING:
+    from npucli.server.operations.nodes import NodeList
 
 
 @command()
@@ -34,8 +40,8 @@ def info(
 ) -> None:
     """Show the devices: health, temperature, power, load, memory and processes.
 
-    One device is shown in detail. --query takes the names of the JSON's fields, and nvidia-smi's
-    names for them.
+    One device is shown in detail, and a cluster as its nodes, the worst first. --query takes the
+    names of the JSON's fields, and nvidia-smi's names for them.
 
     Examples:
         npu info
@@ -52,17 +58,25 @@ def info(
         raise click.UsageError("--count needs --watch.")
 
     def show(frame: int) -> None:
-        server = app.server.devices.info(devices)
+        server, is_table = app.server, query is None and not as_csv
+        info = None if server.node and names_several(server.node) else server.devices.info(devices)
+        # In a cluster, a device with no node named is the first node's.
+        is_whole = info is None or (
+            info.server.node_count > 1 and not server.node and devices is None
+        )
         if frame and not app.json and not as_csv:
             click.clear() if sys.stdout.isatty() else click.echo()
-        if query is None and not as_csv:
-            app.show(
-                server, draw_server if devices is None else _draw_selected, streamed=bool(watch)
-            )
+        if is_table and is_whole:
+            if devices is not None:
+                raise click.UsageError("Name one node with --node, or add --query or --csv.")
+            show_cluster(app, server, streamed=bool(watch))
+        elif is_table and info:
+            app.show(info, draw_server if devices is None else _draw_selected, streamed=bool(watch))
         else:
             from npucli.cli.devices.query import show_fields
 
-            show_fields(app, server, query, as_csv, header=not no_header and not frame)
+            infos = [info] if info and not is_whole else _of_each_node(server, devices)
+            show_fields(app, infos, query, as_csv, header=not no_header and not frame)
 
     if watch is None:
         show(0)
@@ -71,6 +85,20 @@ def info(
 
         for frame in ticks(max(0.05, watch / 1e6), count):
             show(frame)
+
+
+def _of_each_node(server: Server, devices: Which) -> list[ServerInfo]:
+    return [server.on(name).devices.info(devices) for name in server.nodes.select()]
+
+
+def show_cluster(app: App, server: Server, *, streamed: bool = False) -> None:
+    def draw(cluster: "NodeList") -> None:
+        from npucli.cli.devices.cluster_tables import draw_cluster
+
+        draw_cluster(cluster)
+
+    cluster = server.nodes.query()
+    app.show(replace(cluster, nodes=cluster.worst_first()), draw, streamed=streamed)
 
 
 def draw_server(server: ServerInfo) -> None:

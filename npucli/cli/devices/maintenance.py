@@ -7,9 +7,9 @@ import click
 from npucli.cli.base import App, command
 from npucli.cli.options import device_option, yes_option
 from npucli.errors import NotReady
-from npucli.server.interface import Which
+from npucli.node.state import Part
+from npucli.server import Which
 from npucli.server.operations.maintenance import Outcome
-from npucli.server.state import Part
 from npucli.sip.admission import next_step
 from npucli.text import device_label, ranges
 

@@ -15,6 +15,7 @@ from npucli.units import MIB
 _DEFAULT = "id,name,state,health,temperature_c,power_w,aicore_percent,memory.used_bytes"
 _NESTED = {"memory": MemoryInfo, "ecc": EccInfo, "link": LinkInfo}
 _FIELDS = [
+    "node",
     "time",
     "driver_version",
     "toolkit_version",
@@ -69,14 +70,20 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value).lower()
 
 
-def show_fields(app: App, info: ServerInfo, query: str | None, as_csv: bool, header: bool) -> None:
+def show_fields(
+    app: App, infos: list[ServerInfo], query: str | None, as_csv: bool, header: bool
+) -> None:
     if query == "help":
         app.show({"fields": [*_FIELDS, *_ALIASES]}, lambda known: print(*known["fields"], sep="\n"))
         return
-    names = [name.strip().lower() for name in (_DEFAULT if query is None else query).split(",")]
+    default = "node," * bool(infos[1:]) + _DEFAULT
+    names = [name.strip().lower() for name in (default if query is None else query).split(",")]
     columns = [_resolve(name) for name in names]
-    server = msgspec.to_builtins(info.server)
-    devices = [server | msgspec.to_builtins(device) for device in info.devices]
+    devices = [
+        msgspec.to_builtins(info.server) | msgspec.to_builtins(device)
+        for info in infos
+        for device in info.devices
+    ]
     rows = [[_value(device, *column) for column in columns] for device in devices]
     titles = [f"{n} [{unit}]" if unit else n for n, (_, unit) in zip(names, columns, strict=True)]
 

@@ -8,7 +8,7 @@ from npucli.cli.base import App, command, group
 from npucli.cli.devices.maintenance import show_outcome
 from npucli.cli.options import device_option, parse_numbers
 from npucli.errors import BadInput
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.server.operations.settings import Changed
 
 

@@ -16,7 +16,7 @@ def _title(info: ServerInfo) -> Text:
     versions = dict.fromkeys(d.firmware_version for d in info.devices if d.firmware_version)
     return Text.assemble(
         (f"{server.device_count} x Ascend {plain(server.chip)}", "bold"),
-        f"  {plain(server.name)}  ",
+        f"  {server.node if server.node_count > 1 else plain(server.name)}  ",
         (f"simulated time {server.time[:19].replace('T', ' ')} UTC\n", "dim"),
         f"driver {server.driver_version}   firmware {', '.join(versions) or 'none'}",
         f"   toolkit {server.toolkit_version}",

@@ -12,7 +12,7 @@ from npucli.cli.drills import authoring, runbook
 from npucli.cli.drills.common import SEED, drill_names, html_option, show_debrief
 from npucli.cli.options import DURATION, device_option
 from npucli.errors import NotFound, StateError
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.text import plain
 
 if TYPE_CHECKING:

@@ -102,7 +102,7 @@ def runbook_of(
     from npucli.drills import shells
     from npucli.drills.runbook import script
     from npucli.drills.runbook.runner import DEFAULT_LIMIT_S, Runbook
-    from npucli.server.clock import MAX_SPEED
+    from npucli.world.clock import MAX_SPEED
 
     if (speed is not None and not 0 < speed <= MAX_SPEED) or timeout == 0:
         raise click.UsageError(f"--speed is above 0 and up to {MAX_SPEED}, and --timeout above 0.")
@@ -131,7 +131,9 @@ def _refuse_kept_pids(app: App) -> None:
         if not server.state.exists():
             return
         with server.database().read():
-            is_kept = server.machine_in(server.database()).sip.processes.has_kept_pids
+            world = server.world_in(server.database())
+            nodes = (world.node(row.number) for row in world.rows() if row.summary.jobs)
+            is_kept = any(node.sip.processes.has_kept_pids for node in nodes)
         if is_kept:
             message = f"{server.path} was made with --keep-pids: its pids may be real processes'."
             hint = "Clone it again without --keep-pids, or name another state with --state."

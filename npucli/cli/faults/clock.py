@@ -4,8 +4,8 @@ import click
 
 from npucli.cli.base import App, command, group, has_subcommand
 from npucli.cli.options import DURATION
-from npucli.server.clock import Mode
 from npucli.server.operations.clock import ClockInfo
+from npucli.world.clock import Mode
 
 
 def _say(clock: ClockInfo) -> None:

@@ -5,7 +5,7 @@ import click
 from npucli.cli.base import App, command
 from npucli.cli.options import Number, device_option
 from npucli.errors import Exit
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.server.operations.health import Diagnosis
 from npucli.text import plain
 

@@ -7,7 +7,7 @@ from npucli.cli.base import App, command, group, has_subcommand
 from npucli.cli.faults.decode import decode
 from npucli.cli.options import device_option, since_option
 from npucli.cli.streaming import ticks
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.server.operations.errors import Cleared, ErrorInfo, ErrorList
 from npucli.text import aimed
 from npucli.units import short_time

@@ -7,7 +7,7 @@ import click
 from npucli.cli.base import App, Command
 from npucli.cli.options import device_option
 from npucli.errors import Exit, NpuError
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.server.operations.health import HealthReport
 from npucli.text import plain
 
@@ -77,7 +77,7 @@ def _say_as_plugin(report: HealthReport) -> None:
     # A bar starts the performance data.
     text = plain(f"{report.reason}. {report.next_step or ''}").strip().replace("|", "/")
     unwell = sum(device.verdict != "OK" for device in report.devices)
-    click.echo(f"NPU {status} - {text} | devices={len(report.devices)} not_ok={unwell}")
+    click.echo(f"NPU {status} - {text} | devices={report.device_count} not_ok={unwell}")
 
 
 def _draw_health(report: HealthReport) -> None:

@@ -15,11 +15,11 @@ from npucli.cli.options import (
     device_option,
     require_alone,
 )
-from npucli.server.injection import find_fault
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.server.operations.faults import CauseInfo, CauseList, InjectionReport
 from npucli.text import aimed, device_label, plain, ranges
 from npucli.units import parse_duration, short_time
+from npucli.world.injection import find_fault
 
 
 def _kinds(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

@@ -1,17 +1,17 @@
 """`npu job`."""
 
+from functools import partial
 from typing import Literal
 
 import click
 
 from npucli.cli.base import App, command, group
 from npucli.cli.options import COUNT, SIZE, SPAN, Number, device_option
-from npucli.server.interface import Which
+from npucli.nodesets import MAX_NODES, compress
+from npucli.server import Which
 from npucli.server.operations.jobs import JobInfo, JobList, JobLog, Killed
-from npucli.server.state import JobSpec
 from npucli.text import plain, ranges
-
-virtual_option = click.option("--virtual", is_flag=True, help="Start no real process for it.")
+from npucli.world.state import JobSpec
 
 
 @group()
@@ -27,14 +27,15 @@ def job(app: App) -> None:
     """
 
 
-def _say_started(job: JobInfo) -> None:
-    where = f"device {ranges(job.devices)}, pid {job.pid}"
+def _say_started(app: App, job: JobInfo) -> None:
+    nodes = f" of {compress(job.nodes)}" * app.is_cluster
+    where = f"device {ranges(job.devices)}{nodes}, pid {job.pid}"
     click.echo(f"{plain(job.name)} is {job.state} from step {job.step} on {where}.")
 
 
 @command(job)
 @click.argument("name")
-@device_option("first")
+@device_option("unset")
 @click.option(
     "--kind",
     type=click.Choice(["train", "infer"], case_sensitive=False),
@@ -60,11 +61,23 @@ def _say_started(job: JobInfo) -> None:
 )
 @click.option("--steps", type=COUNT, metavar="N", help="Finish after so many.  [default: never]")
 @click.option("--timeout", type=SPAN, default="2m", help="For a collective.  [default: 2m]")
-@virtual_option
+@click.option(
+    "--nodes",
+    "node_count",
+    type=Number(1, MAX_NODES),
+    default=1,
+    metavar="N",
+    help="Span so many nodes.",
+)
+@click.option(
+    "--virtual/--no-virtual",
+    default=None,
+    help="Start no real process for it.  [default: only in a cluster]",
+)
 def start(
     app: App,
     name: str,
-    devices: Which,
+    devices: Which | tuple[()],
     kind: Literal["train", "infer"],
     memory: int | None,
     load: int | None,
@@ -72,15 +85,23 @@ def start(
     checkpoint: int,
     steps: int | None,
     timeout: int,
-    virtual: bool,
+    node_count: int,
+    virtual: bool | None,
 ) -> None:
     """Start a job, with one rank on each device.
+
+    By default it takes device 0, or with --nodes every device. In a cluster it runs on the nodes
+    that --node names, or on free ones.
 
     Examples:
         npu job start llama -i 0-3 --memory 48G --rate 0.5
         npu job start chat -i 7 --kind infer --virtual
     """
+    if isinstance(devices, tuple):
+        source = click.get_current_context().get_parameter_source("node_count")
+        devices = 0 if source is click.core.ParameterSource.DEFAULT else None
     spec = JobSpec(
+        nodes=node_count,
         name=name,
         kind=kind,
         devices=tuple(app.server.devices.select(devices)),
@@ -91,7 +112,7 @@ def start(
         steps=steps,
         timeout_us=timeout,
     )
-    app.show(app.server.jobs.start(spec, virtual=virtual), _say_started)
+    app.show(app.server.jobs.start(spec, virtual=virtual), partial(_say_started, app))
 
 
 @command(job)
@@ -102,10 +123,10 @@ def list_(app: App, devices: Which) -> None:
     Examples:
         npu job list
     """
-    app.show(app.server.jobs.query(devices), _draw_jobs)
+    app.show(app.server.jobs.query(devices), partial(_draw_jobs, app))
 
 
-def _draw_jobs(result: JobList) -> None:
+def _draw_jobs(app: App, result: JobList) -> None:
     from npucli.cli.render import draw, status, table
 
     rows = [
@@ -114,6 +135,7 @@ def _draw_jobs(result: JobList) -> None:
             j.kind,
             status(j.state),
             j.pid,
+            *[compress(j.nodes)] * app.is_cluster,
             ranges(j.devices),
             j.step,
             f"{j.steps_per_s:.3g} of {j.nominal_steps_per_s:g}",
@@ -121,7 +143,17 @@ def _draw_jobs(result: JobList) -> None:
         )
         for j in result.jobs
     ]
-    headers = ["~Name", "Kind", "State", ">PID", "Devices", ">Step", ">Steps/s", ">Error"]
+    headers = [
+        "~Name",
+        "Kind",
+        "State",
+        ">PID",
+        *["~Nodes"] * app.is_cluster,
+        "Devices",
+        ">Step",
+        ">Steps/s",
+        ">Error",
+    ]
     draw(table(headers, rows) if rows else "No jobs.")
 
 
@@ -160,12 +192,15 @@ def kill(app: App, name: str) -> None:
 @command(job)
 @click.argument("name", metavar="NAME|PID")
 @device_option("unset")
-@virtual_option
-def restart(app: App, name: str, devices: Which | tuple[()], virtual: bool) -> None:
+@click.option("--to", metavar="NODES", help="Move it to these nodes.")
+@click.option("--virtual", is_flag=True, help="Start no real process for it.")
+def restart(app: App, name: str, devices: Which | tuple[()], to: str | None, virtual: bool) -> None:
     """Run a job again from its last checkpoint, on other devices if -i names them.
 
     Examples:
         npu job start llama -i 0-3 --virtual && npu job restart llama -i 4-7
     """
     moved = None if isinstance(devices, tuple) else app.server.devices.select(devices)
-    app.show(app.server.jobs.restart(name, moved, virtual=virtual), _say_started)
+    app.show(
+        app.server.jobs.restart(name, moved, to=to, virtual=virtual), partial(_say_started, app)
+    )

@@ -7,8 +7,8 @@ import click
 from npucli.cli.base import App, command
 from npucli.cli.options import COUNT, device_option, since_option
 from npucli.cli.streaming import ticks
+from npucli.server import Which
 from npucli.server.following import Follower
-from npucli.server.interface import Which
 from npucli.server.operations.history import History, HistoryEntry
 from npucli.store.journal import Kind
 from npucli.text import plain, ranges

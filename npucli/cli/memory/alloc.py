@@ -4,7 +4,7 @@ import click
 
 from npucli.cli.base import App, command
 from npucli.cli.options import SIZE, Number, device_option
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.server.operations.memory import MAX_PRIORITY, Freed
 from npucli.units import format_size
 

@@ -11,7 +11,7 @@ from npucli.cli.outputs import Output
 from npucli.errors import BadInput
 from npucli.host.reading import read_bytes, read_stream
 from npucli.host.writing import writing
-from npucli.server.interface import Which
+from npucli.server import Which
 from npucli.server.operations.memory import MAX_TRANSFER_BYTES, Buffers, DeviceMap, MemoryMap
 from npucli.units import MIB, format_size
 

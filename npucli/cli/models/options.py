@@ -15,7 +15,7 @@ from npucli.errors import BadInput
 if TYPE_CHECKING:
     from npucli.compiler.options import Options
     from npucli.compiler.targets import Given, Target
-    from npucli.server.interface import Which
+    from npucli.server import Which
 
 F = Callable[..., Any]
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from npucli.compiler.options import Options
     from npucli.compiler.targets import Target
     from npucli.runtime.report import RunReport
-    from npucli.server.interface import Which
+    from npucli.server import Which
 
 
 @command()

@@ -15,7 +15,7 @@ from npucli.errors import BadInput
 
 if TYPE_CHECKING:
     from npucli.profiler.placement import Placement
-    from npucli.server.interface import Which
+    from npucli.server import Which
 
 F = Callable[..., Any]
 

@@ -1,19 +1,22 @@
 """`npu init`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 from msgspec.structs import replace
 
 from npucli.catalog import presets
-from npucli.catalog.servers import MAX_DEVICES, Definition
+from npucli.catalog.clusters import Cluster, NodeGroup, is_cluster_file, read_cluster
+from npucli.catalog.servers import MAX_DEVICES
 from npucli.catalog.shipped import shipped_names
+from npucli.catalog.toml import Document
 from npucli.catalog.versions import check_version
 from npucli.cli.base import App, command
-from npucli.cli.devices.info import draw_server
+from npucli.cli.devices.info import draw_server, show_cluster
 from npucli.cli.options import Number, require_alone, yes_option
-from npucli.server.clock import Mode
-from npucli.server.setup import busy_jobs
+from npucli.nodesets import MAX_NODES
+from npucli.world.building import busy_jobs
+from npucli.world.clock import Mode
 
 if TYPE_CHECKING:
     from npucli.faces.clone import Clone
@@ -25,14 +28,18 @@ def _presets(context: click.Context, parameter: click.Parameter, typed: str) -> 
 
 @command()
 @click.option("--preset", metavar="NAME", shell_complete=_presets, help="[default: 910b3]")
-@click.option("--config", type=click.Path(), metavar="FILE", help="A server's TOML file.")
+@click.option(
+    "--config", type=click.Path(), metavar="FILE", help="A server's or a cluster's TOML file."
+)
 @click.option(
     "--from-smi",
     type=click.Path(allow_dash=True),
     metavar="FILE",
-    help="Clone the host on which `npu-smi info` printed this.",
+    multiple=True,
+    help="Clone the host on which `npu-smi info` printed this. Repeat it for each host.",
 )
 @click.option("--keep-pids", is_flag=True, help="Show the cloned pids as they were. Unsafe.")
+@click.option("--nodes", type=Number(1, MAX_NODES), metavar="N", help="How many such servers.")
 @click.option("--devices", type=Number(1, MAX_DEVICES), metavar="N", help="How many chips.")
 @click.option("--driver-version", metavar="VERSION", help="The driver to install.")
 @click.option("--cold", is_flag=True, help="Leave the devices discovered, with no firmware.")
@@ -57,8 +64,9 @@ def init(
     app: App,
     preset: str | None,
     config: str | None,
-    from_smi: str | None,
+    from_smi: tuple[str, ...],
     keep_pids: bool,
+    nodes: int | None,
     devices: int | None,
     driver_version: str | None,
     cold: bool,
@@ -69,13 +77,14 @@ def init(
     listing: bool,
     yes: bool,
 ) -> None:
-    """Make a server, in place of the one that the state holds.
+    """Make a server or a cluster, in place of what the state holds.
 
     The same seed, a manual clock and the same commands give the same output.
 
     Examples:
         npu init --list
         npu init --preset a3 --devices 4 --yes
+        npu init --nodes 16 --busy --yes
         npu init --from-smi host.txt --yes
         npu init --cold --yes && npu fw-load -i all
         npu --state ci.db init --busy --virtual --clock manual --seed 7
@@ -84,48 +93,77 @@ def init(
         require_alone("--list")
         _list_presets(app)
         return
-    if sum(source is not None for source in (preset, config, from_smi)) > 1:
+    if sum(source is not None for source in (preset, config, from_smi or None)) > 1:
         raise click.UsageError("Give only one of --preset, --config and --from-smi.")
-    if from_smi is not None and (devices or cold or busy):
+    if from_smi and (devices or cold or busy):
         raise click.UsageError("The table decides what --devices, --cold and --busy would.")
-    if keep_pids and from_smi is None:
+    if keep_pids and not from_smi:
         raise click.UsageError("--keep-pids needs --from-smi.")
     if cold and busy:
         raise click.UsageError("A --cold server can run no jobs, so it cannot be --busy.")
     if virtual and not busy:
         raise click.UsageError("--virtual needs --busy.")
     version = None if driver_version is None else check_version(driver_version)
-    clone = None if from_smi is None else _read_clone(from_smi, seed, version)
-    definition = clone.definition if clone else _define(preset, config, devices, seed, version)
-    exists = app.server.state.exists()
+    if nodes and from_smi[1:]:
+        raise click.UsageError("Each --from-smi is one node, so several do not go with --nodes.")
+    clones = [_read_clone(path, seed, version) for path in from_smi]
+    if clones:
+        groups = (NodeGroup(clone.definition, nodes or 1) for clone in clones)
+        cluster = Cluster(clones[0].definition.name, tuple(groups))
+    else:
+        cluster = _define(preset, config, nodes, devices, seed, version)
+    is_lone = sum(map(len, cluster.names())) == 1 and cluster.groups[0].nodes == 1
+    server, scenes = app.server.on(None), [clone.scene for clone in clones] * (nodes or 1)
+    if app.node is not None:
+        raise click.UsageError("This makes every node, so --node has no meaning. Try --nodes N.")
+    exists = server.state.exists()
     if exists:
         app.confirm("Replace the server, with its jobs, memory and history?", yes)
-    made = app.server.state.init(
-        definition,
-        clock=clock,
-        cold=cold,
-        running=busy_jobs(definition) if busy else None,
-        virtual=virtual,
-        replace=exists or yes,
-        scene=clone.scene if clone else None,
-        keep_pids=keep_pids,
-    )
-    for note in clone.notes if clone else ():
-        app.note(note)
+    common: dict[str, Any] = {"clock": clock, "cold": cold, "replace": exists or yes}
+    if is_lone:
+        definition = cluster.groups[0].definition
+        made = server.state.init(
+            definition,
+            running=busy_jobs(definition) if busy else None,
+            virtual=virtual,
+            scene=scenes[0] if scenes else None,
+            keep_pids=keep_pids,
+            **common,
+        )
+    else:
+        server.state.init_cluster(cluster, busy=busy, scenes=scenes, keep_pids=keep_pids, **common)
+    for path, clone in zip(from_smi, clones, strict=True):
+        for note in clone.notes:
+            app.note(f"{path}: {note}" if from_smi[1:] else note)
     if keep_pids:
         app.note("warning: the pids shown may be those of other processes here. Do not kill them.")
-    app.show(made, draw_server)
+    if is_lone:
+        app.show(made, draw_server)
+    else:
+        show_cluster(app, server)
 
 
 def _define(
-    preset: str | None, config: str | None, devices: int | None, seed: int, version: str | None
-) -> Definition:
-    if config is not None:
-        server = presets.read_server_file(config)
-    else:
+    preset: str | None,
+    config: str | None,
+    nodes: int | None,
+    devices: int | None,
+    seed: int,
+    version: str | None,
+) -> Cluster:
+    if config is None:
         server = presets.load_preset(presets.DEFAULT_PRESET if preset is None else preset)
+    elif is_cluster_file(document := Document.open(config)):
+        if nodes or devices or version:
+            message = "A cluster's file decides what --nodes, --devices and --driver-version would."
+            raise click.UsageError(message)
+        return read_cluster(document, seed)
+    else:
+        server = presets.read_server(document)
     server = replace(server, driver_version=version or server.driver_version)
-    return presets.define(replace(server, devices=devices or server.devices), seed)
+    return Cluster.of(
+        presets.define(replace(server, devices=devices or server.devices), seed), nodes or 1
+    )
 
 
 def _read_clone(path: str, seed: int, version: str | None) -> "Clone":

@@ -6,7 +6,7 @@ import click
 
 from npucli.cli.base import App, command
 from npucli.cli.options import COUNT, DURATION, device_option
-from npucli.server.interface import Which
+from npucli.server import Which
 
 _FASTEST_S = 0.1
 

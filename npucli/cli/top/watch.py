@@ -6,8 +6,9 @@ from contextlib import nullcontext
 from msgspec import Struct
 
 from npucli.catalog.chips import Chip
+from npucli.server import Which
 from npucli.server.following import Follower
-from npucli.server.interface import Server, Which
+from npucli.server.interface import Server
 from npucli.server.operations.devices import DeviceInfo, ServerSummary
 from npucli.server.operations.history import HistoryEntry
 from npucli.server.operations.jobs import JobInfo

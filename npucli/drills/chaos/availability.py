@@ -10,8 +10,8 @@ from npucli.drills.debrief.report import ScriptRun
 from npucli.drills.grading import harm
 from npucli.drills.grading.timeline import Timeline
 from npucli.drills.runbook.runner import Attendant
-from npucli.server.state import JobSpec
 from npucli.units import DAY, HOUR, SECOND, format_time
+from npucli.world.state import JobSpec
 
 # A job below this share of its speed is in an outage.
 _SERVED = 0.7
@@ -100,7 +100,7 @@ def account(
     lost_hours = {job.name: _lost_us(timeline, job, span) / HOUR for job in jobs}
     every = [outage for own in outages.values() for outage in own]
     ended_s = sorted(round((end - start) / SECOND, 1) for start, end in every if end < span.stop)
-    runs, definition = attendant.runs if attendant else [], timeline.machine.definition
+    runs, definition = attendant.runs if attendant else [], timeline.node.definition
     return ChaosReport(
         server=definition.name,
         seed=definition.seed,

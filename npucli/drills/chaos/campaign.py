@@ -8,9 +8,9 @@ from npucli.drills.runbook import runner
 from npucli.drills.runbook.runner import Attendant, Runbook
 from npucli.drills.scenario import staging
 from npucli.errors import BadInput
-from npucli.server import stand_ins
-from npucli.server.setup import busy_jobs
 from npucli.units import DAY
+from npucli.world.building import busy_jobs
+from npucli.world.jobs import make_virtual
 
 # Faults a day on one server. The published rate is 0.0038 (419 in 54 days on 2,048 servers), at
 # which a month would most often show nothing.
@@ -28,14 +28,14 @@ def run_chaos(
     span_us, jobs = round(days * DAY), busy_jobs(definition)
     with runner.private_server() as server:
         staging.surround(server, definition, jobs, "runbook", virtual=runbook is None)
-        with server.change() as machine:
-            span = range(machine.now_us, machine.now_us + span_us)
-            staging.arm(machine, list(draw_faults(definition, span_us, rate)), 0)
+        with server.change() as world:
+            span = range(world.now_us, world.now_us + span_us)
+            staging.arm(world, list(draw_faults(definition, span_us, rate)), 0)
         attendant = Attendant(server, runbook) if runbook else None
         if attendant:
             attendant.attend(span.stop)
-        with server.change(settle=False) as machine:
-            stand_ins.dismiss(machine)
-            machine.run_until(span.stop)
-            timeline = Timeline(machine)
+        with server.change(settle=False) as world:
+            make_virtual(world)
+            world.run_until(span.stop)
+            timeline = Timeline(world)
             return account(timeline, jobs, span, rate, attendant)

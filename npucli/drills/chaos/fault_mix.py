@@ -14,9 +14,9 @@ from npucli.catalog.toml import Document
 from npucli.chance import draw
 from npucli.drills.scenario.plan import PlannedFault
 from npucli.errors import BadInput
-from npucli.server import injection
-from npucli.server.injection import MAX_CAUSES, Injection
 from npucli.units import DAY, SECOND
+from npucli.world import injection
+from npucli.world.injection import MAX_CAUSES, Injection
 
 MAX_DAYS = 3650
 

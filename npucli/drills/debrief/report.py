@@ -10,11 +10,13 @@ from npucli.drills.grading.grader import HINT_POINTS, Criterion, Grader
 from npucli.drills.grading.timeline import trouble
 from npucli.drills.scenario import solution
 from npucli.drills.scenario.staging import Rehearsal
-from npucli.server.exercise.state import Course
-from npucli.server.machine import Machine
+from npucli.server import events
 from npucli.store.journal import Entry
 from npucli.text import ranges
 from npucli.units import MINUTE, SECOND, format_time
+from npucli.world.events import Armed, JobLine, Made
+from npucli.world.monitor import Course
+from npucli.world.simulation import Simulation
 
 Lane = Literal["cause", "symptom", "action", "look"]
 
@@ -24,7 +26,13 @@ _MOST_SAMPLES = 400
 # A moving temperature is sampled so many times over the whole plot.
 _HEAT_SAMPLES = 80
 _MARGIN_US = 5 * MINUTE
-_ENDING = ("job-kill", "job-restart", "reboot")
+_ENDING = (
+    events.JobKilled,
+    events.JobRestarted,
+    events.Rebooted,
+    events.Drained,
+    events.PoweredOff,
+)
 
 
 class Moment(Struct, frozen=True, kw_only=True):
@@ -112,9 +120,9 @@ class Debrief(Struct, frozen=True, kw_only=True):
     jobs: list[JobCourse]
 
 
-def conclude(machine: Machine, rehearsal: Rehearsal) -> Debrief:
+def conclude(world: Simulation, rehearsal: Rehearsal) -> Debrief:
     """Grade a drill, which runs its clock on."""
-    grader = Grader(machine, rehearsal)
+    grader = Grader(world, rehearsal)
     plan, timeline, criteria = rehearsal.plan, grader.timeline, grader.criteria()
     points = sum(criterion.points for criterion in criteria) - HINT_POINTS * rehearsal.hints_taken
 
@@ -166,23 +174,23 @@ def _span(grader: Grader) -> range:
     """From just before the incident to a while after the operator finished."""
     after_us = _MARGIN_US if grader.recovered_us is not None else 6 * _MARGIN_US
     start_us = max(grader.timeline.courses[0].time_us, grader.rehearsal.begins_us - _MARGIN_US)
-    return range(start_us, min(grader.hold_from_us + after_us, grader.machine.now_us))
+    return range(start_us, min(grader.hold_from_us + after_us, grader.world.now_us))
 
 
 def _told(entry: Entry, commanded: set[int]) -> tuple[Lane, str] | None:
     """`commanded` are the times of the commands that end jobs."""
     if entry.kind == "cause":
-        return None if entry.name == "inject" and not entry.actor else ("cause", entry.message)
+        return None if entry.is_a(Armed) and not entry.actor else ("cause", entry.message)
     if entry.kind == "command":
-        is_idle = entry.name in ("init", "clock-advance", "clock-set")
+        is_idle = entry.is_a(Made, events.ClockAdvanced, events.ClockSet)
         # The reason that `npu isolate` gives by default says nothing here.
         message = entry.message.removesuffix(": an operator isolated it")
         return None if is_idle else ("action", message)
-    if entry.kind != "job":
+    if not (line := entry.read(JobLine)):
         return "symptom", entry.message
-    if entry.detail.get("ended") == "killed" and entry.time_us not in commanded:
-        return "action", f"killed the process of {entry.detail['job']}"
-    return "symptom", f"{entry.detail['job']}: {entry.message}"
+    if line.ended == "killed" and entry.time_us not in commanded:
+        return "action", f"killed the process of {line.job}"
+    return "symptom", f"{line.job}: {entry.message}"
 
 
 def _moments(grader: Grader) -> Iterator[tuple[tuple[int, int], Moment]]:
@@ -199,7 +207,7 @@ def _moments(grader: Grader) -> Iterator[tuple[tuple[int, int], Moment]]:
         )
 
     since_us = min(grader.rehearsal.begins_us, grader.rehearsal.staged_us + 1)
-    commanded = {entry.time_us for entry in grader.timeline.commands if entry.name in _ENDING}
+    commanded = {entry.time_us for entry in grader.timeline.commands if entry.is_a(*_ENDING)}
     for entry in grader.timeline.entries:
         if entry.time_us >= since_us and (said := _told(entry, commanded)):
             told = moment(entry.time_us, said[0], entry.actor, entry.devices, said[1])
@@ -246,7 +254,7 @@ def _readings(grader: Grader, device: int, span: range) -> Readings:
             step_us = max(1, len(span) // _HEAT_SAMPLES) if moves else end_us - start_us
             samples += [(t, course) for t in (*range(start_us, end_us, step_us), end_us)]
     samples = samples[:: len(samples) // _MOST_SAMPLES + 1]
-    total_bytes = grader.machine.definition.slots[device].memory_bytes
+    total_bytes = grader.node.definition.slots[device].memory_bytes
     return Readings(
         device=device,
         offset_s=[_offset(grader, time_us) for time_us, _ in samples],

@@ -5,23 +5,36 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from npucli.drills.events import Answered
 from npucli.drills.grading import harm
 from npucli.drills.grading.timeline import Timeline, Truth, trouble
 from npucli.drills.scenario.staging import NO_CAUSE, Rehearsal, last_onset_us, page_of
 from npucli.errors import BadInput
-from npucli.server import injection, jobs
-from npucli.server.exercise.state import Read
-from npucli.server.machine import Machine
-from npucli.server.state import JobSpec
+from npucli.server import events
 from npucli.sip import decoding
 from npucli.store.journal import Entry
 from npucli.units import MINUTE, SECOND, format_duration
+from npucli.world import injection, jobs, registry
+from npucli.world.events import JobLine, ProcessEnded
+from npucli.world.monitor import Read
+from npucli.world.simulation import Simulation
+from npucli.world.state import JobSpec
 
 HINT_POINTS = 5
 # Time for a repair that is under way to end, and for the scheduler to start the jobs.
 _GRACE_US = 5 * MINUTE
 # These wipe what the fault left, or end it.
-_REMEDIES = {"reset", "reboot", "repair", "close", "fw-load", "fw-rollback", "set", "free"}
+_REMEDIES = (
+    events.Reset,
+    events.Rebooted,
+    events.PoweredOn,
+    events.Repaired,
+    events.Closed,
+    events.FirmwareLoaded,
+    events.FirmwareRolledBack,
+    events.SettingChanged,
+    events.BufferFreed,
+)
 _MOST_LISTED = 4
 
 
@@ -60,15 +73,16 @@ def rounded(duration_us: int) -> str:
 class Grader:
     """Runs the clock on with nobody acting, and then judges."""
 
-    def __init__(self, machine: Machine, rehearsal: Rehearsal) -> None:
-        self.machine, self.rehearsal, self.plan = machine, rehearsal, rehearsal.plan
+    def __init__(self, world: Simulation, rehearsal: Rehearsal) -> None:
+        self.world, self.rehearsal, self.plan = world, rehearsal, rehearsal.plan
+        self.node = world.node(0)
         self.rules = self.plan.scenario.grading
-        self.ended_us = machine.now_us
+        self.ended_us = world.now_us
         self.hold_from_us = max(self.ended_us, last_onset_us(rehearsal)) + _GRACE_US
-        machine.run_until(self.hold_from_us + self.rules.holds_us)
+        world.run_until(self.hold_from_us + self.rules.holds_us)
         decoys = [number for number, fault in enumerate(self.plan.faults, 1) if fault.decoy]
-        self.timeline = Timeline(machine, decoys)
-        page = page_of(machine, rehearsal)
+        self.timeline = Timeline(world, decoys)
+        page = page_of(world, rehearsal)
         self.paged_us = min(page.time_us if page else rehearsal.staged_us, self.ended_us)
         # In a false alarm, the devices to look at are those that raised it.
         written = len(self.plan.scenario.fault)
@@ -93,8 +107,9 @@ class Grader:
         ]
 
     def _is_remedy(self, entry: Entry) -> bool:
-        is_cleared = entry.kind == "command" and entry.name in (*_REMEDIES, "errors-clear")
-        is_ended = entry.detail.get("ended") == "killed" or entry.name == "process-ended"
+        is_cleared = entry.is_a(*_REMEDIES, events.ErrorsCleared)
+        line = entry.read(JobLine)
+        is_ended = line.ended == "killed" if line else entry.is_a(ProcessEnded)
         return entry.number > self.rehearsal.staged_entry and (is_cleared or is_ended)
 
     # To pass
@@ -107,7 +122,7 @@ class Grader:
 
     def _job_problem(self, planned: JobSpec) -> str | None:
         name = planned.name
-        spec = next((j.spec for j in self.machine.workload.jobs if j.spec.name == name), None)
+        spec = job.spec if (job := registry.job_named(self.world, name)) else None
         if spec is None or self._demands(spec) != self._demands(planned):
             return f"{name} is not the job that it was (`npu job restart` keeps its size and load)"
         for progress, end_us in self.timeline.stretches(name):
@@ -117,7 +132,7 @@ class Grader:
                 when = f" {rounded(later_us)} after it was left alone" * (later_us > 0)
                 return f"{name} {problem}{when}"
         # A job that an operator's reset ended has not crashed.
-        stops = {e.time_us for e in self.timeline.interruptions if e.detail["job"] == name}
+        stops = {e.time_us for e, line in self.timeline.interruptions if line.job == name}
         failures = (p for p, _ in self.timeline.changes(name) if p.state == "failed")
         crashed = (progress for progress in failures if progress.time_us not in stops)
         if self.rules.no_crash and (crash := next(crashed, None)):
@@ -127,11 +142,11 @@ class Grader:
 
     def _demands(self, spec: JobSpec) -> tuple[object, ...]:
         """What a job asks of the server, however its options were spelt."""
-        sizes = [jobs.rank_bytes(self.machine, spec, device) for device in spec.devices]
+        sizes = [jobs.rank_bytes(self.node, spec, device) for device in spec.devices]
         return spec.kind, len(sizes), min(sizes), jobs.load_percent(spec)
 
     def _containment(self) -> Criterion:
-        sip, live = self.machine.sip, [j.spec for j in self.machine.workload.jobs if j.is_live]
+        sip, live = self.node.sip, [j.spec for j in registry.all_jobs(self.world) if j.is_live]
         served = {spec.name for spec in self.plan.jobs if not self._job_problem(spec)}
         working = {device for spec in live if spec.name in served for device in spec.devices}
         fates, is_safe = [], True
@@ -200,7 +215,7 @@ class Grader:
                 actor=entry.actor,
             )
             for entry in self.timeline.commands
-            if entry.name == "diag"
+            if entry.is_a(events.Diagnosed)
         ]
         return [
             read
@@ -212,8 +227,8 @@ class Grader:
 
     def _detected_us(self) -> int | None:
         """When a look, an action or an answer first picked a suspect device out from the rest."""
-        everything = len(self.machine.definition.slots)
-        acts = [e for e in self.timeline.commands if e.name in ("isolate", "drill-answer")]
+        everything = len(self.node.definition.slots)
+        acts = [e for e in self.timeline.commands if e.is_a(events.Isolated, Answered)]
         struck_entry = min((truth.struck_entry for truth in self.suspects), default=0)
         times = [
             read.time_us
@@ -228,9 +243,9 @@ class Grader:
         return min(times, default=None)
 
     def _singles_out(self, act: Entry) -> bool:
-        if act.detail.get("cause") == NO_CAUSE:
+        if act.read(Answered) == Answered(NO_CAUSE):
             return not self.timeline.real
-        is_narrow = len(act.devices) < max(2, len(self.machine.definition.slots))
+        is_narrow = len(act.devices) < max(2, len(self.node.definition.slots))
         return is_narrow and bool(self.devices & {*act.devices})
 
     def _detection(self) -> Criterion:
@@ -279,8 +294,8 @@ class Grader:
             return _judged("verification", 5, True, "There was no repair to verify.")
         if self.recovered_us is None:
             return _judged("verification", 5, False, "There was no repair that held.")
-        isolations = (entry for entry in self.timeline.commands if entry.name == "isolate")
-        acts = [e for e in self.remedies if self._touches(e) and e.name != "errors-clear"]
+        isolations = (entry for entry in self.timeline.commands if entry.is_a(events.Isolated))
+        acts = [e for e in self.remedies if self._touches(e) and not e.is_a(events.ErrorsCleared)]
         last = max((e.number for e in acts or filter(self._touches, isolations)), default=None)
         if last is None:
             return _judged("verification", 5, False, "Nothing was repaired.")

@@ -3,26 +3,30 @@
 from collections.abc import Iterator
 
 from npucli.drills.grading.timeline import Timeline, Truth
+from npucli.server.events import Rebooted, Repaired, Reset
+from npucli.sip.events import StateChanged
 from npucli.store.journal import Entry
 from npucli.text import ranges
+from npucli.world import registry
 
 
 def harms(timeline: Timeline) -> list[str]:
     found = [*_interruptions(timeline)]
     for entry in timeline.commands:
-        if judge := {"reset": _reset, "reboot": _reboot, "repair": _repair}.get(entry.name):
-            found += judge(timeline, entry)
+        for kind, judge in ((Reset, _reset), (Rebooted, _reboot), (Repaired, _repair)):
+            if entry.is_a(kind):
+                found += judge(timeline, entry)
     return found
 
 
 def left_behind(timeline: Timeline) -> Iterator[str]:
     """Devices that never had a fault, and that the operator left worse than they were."""
-    machine, faulty = timeline.machine, {truth.device for truth in timeline.real}
-    slots = machine.definition.slots
+    node, faulty = timeline.node, {truth.device for truth in timeline.real}
+    slots = node.definition.slots
     cards = {slots[device].card for device in faulty}
     touched = {device for entry in timeline.commands for device in entry.devices}
-    for device, record in enumerate(machine.sip.devices):
-        if not machine.driver.ecc(device).enabled:
+    for device, record in enumerate(node.sip.devices):
+        if not node.driver.ecc(device).enabled:
             yield f"ECC was left off on device {device}"
         is_out = record.state != "ready" or (record.isolation and record.isolation.by == "operator")
         if is_out and device in touched and slots[device].card not in cards:
@@ -34,7 +38,7 @@ def _is_reboot_due(timeline: Timeline, reboot: Entry) -> bool:
     for truth in timeline.real:
         is_present = truth.ended_us is None or truth.ended_us >= reboot.time_us
         earlier = [e for e in timeline.commands if truth.struck_entry < e.number < reboot.number]
-        is_first = not any(entry.name == "reboot" for entry in earlier)
+        is_first = not any(entry.is_a(Rebooted) for entry in earlier)
         calls = truth.remedy == "reboot" or truth.kind == "card-drop"
         if calls and truth.struck_entry < reboot.number and is_present and is_first:
             return True
@@ -42,10 +46,14 @@ def _is_reboot_due(timeline: Timeline, reboot: Entry) -> bool:
 
 
 def _interruptions(timeline: Timeline) -> Iterator[str]:
-    due = [e for e in timeline.commands if e.name == "reboot" and _is_reboot_due(timeline, e)]
+    due = [e for e in timeline.commands if e.is_a(Rebooted) and _is_reboot_due(timeline, e)]
     seen = set()
-    for entry in timeline.interruptions:
-        name, devices = entry.detail["job"], entry.detail["interrupted_on"]
+    for entry, line in timeline.interruptions:
+        name, devices, job = (
+            line.job,
+            line.interrupted_on or (),
+            registry.job_named(timeline.world, line.job),
+        )
         # Stopping the jobs ahead of a reboot is part of it.
         drained = any(
             reboot.time_us >= entry.time_us and timeline.faults_on(reboot.devices, entry.time_us)
@@ -53,14 +61,14 @@ def _interruptions(timeline: Timeline) -> Iterator[str]:
         )
         is_excused = drained or timeline.faults_on(devices, entry.time_us)
         is_new = (name, entry.time_us) not in seen
-        if name in timeline.machine.exercise.scheduled and is_new and not is_excused:
+        if job and job.is_scheduled and is_new and not is_excused:
             seen.add((name, entry.time_us))
             yield f"the healthy job {name} was killed"
 
 
 def _needs_reset(timeline: Timeline, truth: Truth, time_us: int) -> bool:
     halted = any(
-        entry.detail.get("state") == "halted" and entry.devices == (truth.device,)
+        entry.read(StateChanged) == StateChanged("halted") and entry.devices == (truth.device,)
         for entry in timeline.entries
         if entry.kind == "event" and truth.struck_us <= entry.time_us <= time_us
     )
@@ -69,7 +77,7 @@ def _needs_reset(timeline: Timeline, truth: Truth, time_us: int) -> bool:
 
 def _reset(timeline: Timeline, entry: Entry) -> Iterator[str]:
     slots, faults = (
-        timeline.machine.definition.slots,
+        timeline.node.definition.slots,
         timeline.faults_on(entry.devices, entry.time_us),
     )
     groups = {
@@ -87,7 +95,7 @@ def _reboot(timeline: Timeline, entry: Entry) -> Iterator[str]:
 
 
 def _repair(timeline: Timeline, entry: Entry) -> Iterator[str]:
-    part, slots = entry.detail["part"], timeline.machine.definition.slots
+    part, slots = entry.expect(Repaired).part, timeline.node.definition.slots
     faults = timeline.faults_on(entry.devices, entry.time_us)
     # A part that has been replaced once is a good one.
     lasting = (t for t in faults if t.ended_us is None or t.ended_us >= entry.time_us)

@@ -5,11 +5,12 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from npucli.server.exercise.recording import observations
-from npucli.server.exercise.state import Course, Progress, Read
-from npucli.server.machine import Machine
 from npucli.store.journal import Entry
 from npucli.units import MINUTE
+from npucli.world.events import CauseEvent, Cured, JobLine, Passed, Struck
+from npucli.world.monitor import Course, Progress, Read
+from npucli.world.recording import observations
+from npucli.world.simulation import Simulation
 
 # Clearing up after a cure is still work on that fault for so long.
 _AFTERMATH_US = 30 * MINUTE
@@ -35,14 +36,18 @@ class Truth(Struct, kw_only=True):
 
 
 class Timeline:
-    def __init__(self, machine: Machine, decoys: Collection[int] = ()) -> None:
+    def __init__(self, world: Simulation, decoys: Collection[int] = ()) -> None:
         """`decoys` are the numbers of the causes that need no cure."""
-        self.machine = machine
-        self.entries = machine.journal.entries(["command", "event", "job", "cause"])
+        self.world, self.node = world, world.node(0)
+        self.entries = world.journal.entries(["command", "event", "job", "cause"])
         self.commands = [entry for entry in self.entries if entry.kind == "command"]
         # An operator stopped a job that was running.
-        self.interruptions = [entry for entry in self.entries if "interrupted_on" in entry.detail]
-        observed = observations(machine)
+        self.interruptions = [
+            (entry, line)
+            for entry in self.entries
+            if (line := entry.read(JobLine)) and line.interrupted_on
+        ]
+        observed = observations(world)
         self.reads = [record for record in observed if isinstance(record, Read)]
         self.courses = [record for record in observed if isinstance(record, Course)]
         self.progress = [record for record in observed if isinstance(record, Progress)]
@@ -61,25 +66,25 @@ class Timeline:
     def changes(self, job: str) -> list[tuple[Progress, int]]:
         own = [progress for progress in self.progress if progress.name == job]
         ends = [later.time_us for _, later in pairwise(own)]
-        return list(zip(own, [*ends, self.machine.now_us], strict=True))
+        return list(zip(own, [*ends, self.world.now_us], strict=True))
 
 
 def _truths(entries: list[Entry], decoys: Collection[int]) -> list[Truth]:
     truths: dict[int, Truth] = {}
     for entry in (entry for entry in entries if entry.kind == "cause"):
-        number = entry.detail["cause"]
-        if entry.name == "struck" and number not in truths:
+        number = (cause := entry.expect(CauseEvent)).cause
+        if entry.is_a(Struck) and number not in truths:
             truths[number] = Truth(
                 number=number,
-                kind=entry.detail["kind"],
-                variant=entry.detail["variant"],
+                kind=cause.kind,
+                variant=cause.variant,
                 device=entry.devices[0],
                 decoy=number in decoys,
-                remedy=entry.detail["remedy"],
+                remedy=cause.remedy,
                 struck_us=entry.time_us,
                 struck_entry=entry.number,
             )
-        elif entry.name in ("cured", "passed") and number in truths:
+        elif entry.is_a(Cured, Passed) and number in truths:
             truths[number].ended_us = entry.time_us
     return list(truths.values())
 

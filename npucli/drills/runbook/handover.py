@@ -8,10 +8,10 @@ from urllib.parse import quote
 
 from npucli.host.writing import write_file
 from npucli.server import Caller, LocalServer
-from npucli.server.exercise.state import Alert
-from npucli.server.machine import Machine
 from npucli.text import plain
 from npucli.units import format_time
+from npucli.world.monitor import Alert
+from npucli.world.simulation import Simulation
 
 _MOST_NAME_BYTES = 200
 
@@ -30,9 +30,9 @@ def write_logs(server: LocalServer, folder: str) -> None:
             write_file(os.path.join(log_folder(folder), f"{name}.log"), text.encode())
 
 
-def webhook(machine: Machine, alerts: Sequence[Alert]) -> str:
+def webhook(world: Simulation, alerts: Sequence[Alert]) -> str:
     """The body that Alertmanager posts to a webhook, version 4."""
-    labels = [_labels(machine, alert) for alert in alerts]
+    labels = [_labels(world, alert) for alert in alerts]
     annotations = [{"summary": alert.summary} for alert in alerts]
     group = {"alertname": alerts[0].name} if len(alerts) == 1 else {}
     body = {
@@ -61,12 +61,12 @@ def webhook(machine: Machine, alerts: Sequence[Alert]) -> str:
     return json.dumps(body)
 
 
-def _labels(machine: Machine, alert: Alert) -> dict[str, str]:
+def _labels(world: Simulation, alert: Alert) -> dict[str, str]:
     labels = {"alertname": alert.name, "severity": alert.severity}
     if alert.job is not None:
         labels["job_name"] = alert.job
     if alert.device is not None:
-        slot = machine.definition.slots[alert.device]
+        slot = world.node(alert.node).definition.slots[alert.device]
         labels |= {"id": str(slot.physical_id), "pcie_bus_info": slot.bus_id or ""}
         labels |= {"device": str(slot.id), "card_id": str(slot.card), "chip_id": str(slot.chip_id)}
     return labels

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from npucli.drills.attaching import attach
 from npucli.drills.debrief import report
 from npucli.drills.debrief.report import Debrief, ScriptRun
 from npucli.drills.grading.grader import Criterion
@@ -17,11 +18,12 @@ from npucli.drills.scenario.plan import Plan
 from npucli.errors import NpuError, StateError
 from npucli.host import runbook_mark
 from npucli.host.folders import scratch_folder
-from npucli.server import Caller, LocalServer, stand_ins
-from npucli.server.exercise import alerts
-from npucli.server.exercise.state import Alert
-from npucli.server.machine import Machine
+from npucli.server import Caller, LocalServer
 from npucli.units import HOUR, MINUTE, SECOND, format_time
+from npucli.world import alerts
+from npucli.world.jobs import make_virtual
+from npucli.world.monitor import Alert, monitor
+from npucli.world.simulation import Simulation
 
 DEFAULT_LIMIT_S = 120.0
 # A script whose remedy brings its own alert back would otherwise be called without end.
@@ -58,10 +60,11 @@ def private_server() -> Iterator[LocalServer]:
         LocalServer(os.path.join(folder, "server.db"), caller=staging.ENGINE) as server,
     ):
         try:
+            attach(server)
             yield server
         finally:
-            with suppress(StateError), server.change(settle=False) as machine:
-                stand_ins.dismiss(machine)
+            with suppress(StateError), server.change(settle=False) as world:
+                make_virtual(world)
 
 
 class Attendant:
@@ -87,9 +90,9 @@ class Attendant:
         self._command = shells.with_prelude(runbook.command, folders)
         with open(variables["BASH_ENV"], "wb") as file:
             file.write(os.fsencode(shells.bash_prelude(folders)))
-        with server.change(settle=False) as machine:
-            machine.exercise.query_us = SECOND
-            self._alerted_us = self._tick_us = machine.now_us
+        with server.change(settle=False) as world:
+            monitor(world).query_us = SECOND
+            self._alerted_us = self._tick_us = world.now_us
         self._delivered = 0
         self.runs: list[ScriptRun] = []
 
@@ -122,14 +125,14 @@ class Attendant:
         from npucli.drills.runbook import handover
 
         while not self._breakdown:
-            with self._server.change(settle=False) as machine:
+            with self._server.change(settle=False) as world:
                 if every_us := self._runbook.every_us:
-                    given = self._next_tick(machine, every_us, until_us, busy_until_us)
+                    given = self._next_tick(world, every_us, until_us, busy_until_us)
                 else:
-                    given = self._next_alert(machine, until_us)
+                    given = self._next_alert(world, until_us)
                 if given is None:
                     return
-                body, time = handover.webhook(machine, given), format_time(machine.now_us)
+                body, time = handover.webhook(world, given), format_time(world.now_us)
             with open(self._environment["NPU_ALERT_FILE"], "w") as file:
                 file.write(body)
             handover.write_logs(self._server, self._folder)
@@ -137,31 +140,31 @@ class Attendant:
             trigger = "timer" if every_us else given[0].name
             self.runs.append(ScriptRun(time=time, trigger=trigger, exit_code=code, output=output))
 
-    def _next_alert(self, machine: Machine, until_us: int) -> list[Alert] | None:
+    def _next_alert(self, world: Simulation, until_us: int) -> list[Alert] | None:
         """An alert that resolved while the script was busy with another is never sent."""
-        while machine.now_us <= until_us:
-            for alert in alerts.firing(machine):
+        while world.now_us <= until_us:
+            for alert in alerts.firing(world):
                 if alert.number and alert.number > self._delivered:
                     self._delivered = alert.number
                     return [alert]
-            if machine.clock.due_us is None or machine.clock.due_us > until_us:
+            if (due_us := world.queue.next_due()) is None or due_us > until_us:
                 break
-            machine.run_until(machine.clock.due_us)
+            world.run_until(due_us)
         return None
 
     def _next_tick(
-        self, machine: Machine, every_us: int, until_us: int, busy_until_us: int
+        self, world: Simulation, every_us: int, until_us: int, busy_until_us: int
     ) -> list[Alert] | None:
         """Ticks that fall while the script runs are skipped, as under a lock file."""
-        self._tick_us += -(-max(0, machine.now_us - self._tick_us) // every_us) * every_us
+        self._tick_us += -(-max(0, world.now_us - self._tick_us) // every_us) * every_us
         is_calm = self._tick_us > max(busy_until_us, self._alerted_us) + _CALM_US
-        if self._tick_us > until_us or (is_calm and not machine.exercise.alerts):
+        if self._tick_us > until_us or (is_calm and not monitor(world).alerts):
             return None
-        machine.run_until(self._tick_us)
+        world.run_until(self._tick_us)
         self._tick_us += every_us
-        if machine.exercise.alerts:
-            self._alerted_us = machine.now_us
-        return alerts.firing(machine)
+        if monitor(world).alerts:
+            self._alerted_us = world.now_us
+        return alerts.firing(world)
 
     def _call(self) -> tuple[int | None, str]:
         from npucli.drills import host_tools
@@ -182,8 +185,8 @@ class Attendant:
     def _job_pids(self) -> list[int]:
         database = self._server.database()
         with database.read():
-            processes = self._server.machine_in(database).sip.state.processes
-        return [process.pid for process in processes if process.kind == "job"]
+            guests = self._server.world_in(database).guests()
+        return [process.pid for _, process in guests if process.kind == "job"]
 
     def verdict(self) -> Criterion:
         codes = sorted({run.exit_code for run in self.runs if run.exit_code})
@@ -204,11 +207,11 @@ class Attendant:
 
 
 def _conclude(server: LocalServer) -> Debrief:
-    with server.change(settle=False) as machine:
-        rehearsal = staging.rehearsal_of(machine)
+    with server.change(settle=False) as world:
+        rehearsal = staging.rehearsal_of(world)
         assert rehearsal
-        stand_ins.dismiss(machine)
-        return report.conclude(machine, rehearsal)
+        make_virtual(world)
+        return report.conclude(world, rehearsal)
 
 
 def _amended(result: Debrief, extra: Criterion) -> Debrief:
@@ -235,10 +238,10 @@ def run_script(plan: Plan, runbook: Runbook) -> Debrief:
     """The jobs have real processes, so that a script in any language can signal them."""
     with private_server() as server:
         staging.stage(server, plan, "runbook", virtual=False)
-        with server.look() as machine:
-            rehearsal = staging.rehearsal_of(machine)
+        with server.look() as world:
+            rehearsal = staging.rehearsal_of(world)
             assert rehearsal
-            last_us = max(machine.now_us, staging.last_onset_us(rehearsal))
+            last_us = max(world.now_us, staging.last_onset_us(rehearsal))
         attendant = Attendant(server, runbook)
         attendant.attend(last_us + _ATTENDED_US, busy_until_us=last_us)
         return _amended(replace(_conclude(server), runs=attendant.runs), attendant.verdict())

@@ -18,9 +18,9 @@ from npucli.drills.scenario.plan import Drill
 from npucli.drills.scenario.schema import FORMAT, NAME_PATTERN, Action
 from npucli.errors import BadInput
 from npucli.host.reading import read_text
-from npucli.server.setup import busy_jobs
 from npucli.text import counted, plain
 from npucli.units import MIB, MINUTE, SECOND, format_duration
+from npucli.world.building import busy_jobs
 
 if TYPE_CHECKING:
     from npucli.faces.clone import Clone

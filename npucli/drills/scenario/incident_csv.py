@@ -12,9 +12,9 @@ from npucli.catalog.servers import Definition
 from npucli.drills.scenario.incident_times import TIME_OF_DAY, Reading, offsets_us, read_time
 from npucli.errors import BadInput, NpuError, suggest
 from npucli.host.reading import read_text
-from npucli.server import injection
 from npucli.sip import decoding
 from npucli.units import DAY, HOUR
+from npucli.world import injection
 
 MAX_EVENTS = 400
 MAX_SPAN_US = 29 * DAY

@@ -16,14 +16,14 @@ from npucli.catalog.toml import Document, KeyPath
 from npucli.chance import draw
 from npucli.drills.scenario.schema import FORMAT, Action, FaultEntry, Scenario, Step
 from npucli.errors import NpuError, suggest
-from npucli.server import injection
-from npucli.server.exercise.alerts import RULES
-from npucli.server.injection import Injection
-from npucli.server.names import check_name
-from npucli.server.state import JobSpec
+from npucli.names import check_name
 from npucli.sip.memory import reserved_size
 from npucli.text import counted
 from npucli.units import MINUTE, SECOND, format_size
+from npucli.world import injection
+from npucli.world.conditions import RULES
+from npucli.world.injection import Injection
+from npucli.world.state import JobSpec
 
 T = TypeVar("T")
 

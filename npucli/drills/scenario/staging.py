@@ -8,13 +8,17 @@ from msgspec.structs import replace
 
 from npucli.catalog.servers import Definition
 from npucli.drills.scenario.plan import Plan, PlannedFault
-from npucli.server import Caller, LocalServer, injection
-from npucli.server.clock import HostTime
-from npucli.server.exercise.state import Exercise
-from npucli.server.machine import DRILL_DOCUMENT, Machine
-from npucli.server.state import JobSpec
+from npucli.server import Caller, LocalServer
+from npucli.store.documents import WORLD
 from npucli.store.journal import Entry
 from npucli.units import HOUR, MINUTE
+from npucli.world import injection, registry
+from npucli.world.clock import HostTime
+from npucli.world.events import AlertFired
+from npucli.world.monitor import Monitor
+from npucli.world.simulation import Simulation
+from npucli.world.state import JobSpec
+from npucli.world.world import MONITOR_DOCUMENT
 
 Mode = Literal["solo", "live", "runbook"]
 
@@ -51,9 +55,9 @@ class Rehearsal(Struct, kw_only=True):
     answer: Answer | None = None
 
 
-def rehearsal_of(machine: Machine) -> Rehearsal | None:
-    documents = machine.documents
-    return documents.get(_DOCUMENT, Rehearsal) if _DOCUMENT in documents else None
+def rehearsal_of(world: Simulation) -> Rehearsal | None:
+    documents = world.documents
+    return documents.get(WORLD, _DOCUMENT, Rehearsal) if documents.has(WORLD, _DOCUMENT) else None
 
 
 def surround(
@@ -62,17 +66,20 @@ def surround(
     """Make a server with its jobs, under a scheduler and alert rules, and sealed."""
     clock: Literal["real", "manual"] = "real" if mode == "live" else "manual"
     server.state.init(definition, clock=clock, running=list(jobs), virtual=virtual)
-    with server.change() as machine:
-        scheduled = {job.name: "" for job in jobs}
-        machine.documents.put(DRILL_DOCUMENT, Exercise(is_live=mode == "live", scheduled=scheduled))
+    with server.change() as world:
+        world.documents.put(WORLD, MONITOR_DOCUMENT, Monitor(is_live=mode == "live"))
+        for job in registry.all_jobs(world):
+            job.is_scheduled = True
+        for number in range(world.node_count):
+            world.touch(number)
 
 
-def arm(machine: Machine, faults: Sequence[PlannedFault], after_us: int) -> None:
+def arm(world: Simulation, faults: Sequence[PlannedFault], after_us: int) -> None:
     """The causes get the numbers 1, 2, ... in this order."""
     for planned in faults:
         how = replace(planned.how, after_us=after_us + planned.how.after_us)
-        injection.arm(machine, planned.fault, planned.device, how)
-    machine.settle()
+        injection.arm(world, world.node(0), planned.fault, planned.device, how)
+    world.settle()
 
 
 def stage(
@@ -88,45 +95,47 @@ def stage(
 ) -> None:
     """Set a drill up. A live one unfolds from now, and any other is brought to its page."""
     surround(server, plan.definition, plan.jobs, mode, virtual)
-    with server.change() as machine:
+    with server.change() as world:
         after_us = after_us if mode == "live" else plan.calm_us
-        begins_us = machine.now_us + after_us
+        begins_us = world.now_us + after_us
         rehearsal = Rehearsal(
             plan=plan, mode=mode, is_named=is_named, tells_seed=tells_seed, begins_us=begins_us
         )
-        machine.documents.put(_DOCUMENT, rehearsal)
-        arm(machine, plan.faults, after_us)
+        world.documents.put(WORLD, _DOCUMENT, rehearsal)
+        arm(world, plan.faults, after_us)
         if mode == "live":
-            machine.clock.wait, machine.clock.speed = True, speed
-            machine.clock.host = HostTime.now()
-            machine.workshop.longest_us = LONGEST_LIVE_REPAIR_US
+            world.clock.wait, world.clock.speed = True, speed
+            world.clock.host = HostTime.now()
+            world.node(0).workshop.longest_us = LONGEST_LIVE_REPAIR_US
         else:
-            machine.run_until(_foresee_page(machine, rehearsal))
-        rehearsal.staged_entry, rehearsal.staged_us = machine.journal.last_number(), machine.now_us
+            world.run_until(_foresee_page(world, rehearsal))
+        rehearsal.staged_entry, rehearsal.staged_us = world.journal.last_number(), world.now_us
 
 
 def last_onset_us(rehearsal: Rehearsal) -> int:
     return rehearsal.begins_us + max(fault.how.after_us for fault in rehearsal.plan.faults)
 
 
-def page_of(machine: Machine, rehearsal: Rehearsal) -> Entry | None:
+def page_of(world: Simulation, rehearsal: Rehearsal) -> Entry | None:
     """The alert that wakes the operator, once it has fired."""
     plan = rehearsal.plan
     real = [fault.how.after_us for fault in plan.faults if not fault.decoy]
     # A live drill skips nothing, so the team is woken by whichever alert comes first.
     wanted = None if rehearsal.mode == "live" else plan.scenario.paged_by
-    for entry in machine.journal.entries(
+    for entry in world.journal.entries(
         ["event"], since_us=rehearsal.begins_us + min(real, default=0)
     ):
-        if entry.name == "alert" and (
-            not wanted or entry.detail["alert"].lower() == wanted.lower()
-        ):
+        if (fired := entry.read(AlertFired)) and (
+            wanted or fired.alert
+        ).lower() == fired.alert.lower():
             return entry
     return None
 
 
-def _foresee_page(machine: Machine, rehearsal: Rehearsal) -> int:
+def _foresee_page(world: Simulation, rehearsal: Rehearsal) -> int:
     """Where no alert would ever fire, the briefing is all that the operator gets."""
     last_us = last_onset_us(rehearsal)
-    within_us = last_us - machine.now_us + _PAGE_WITHIN_US
-    return machine.foresee(lambda future: bool(page_of(future, rehearsal)), within_us) or last_us
+    paged_us = world.draft().run_to(
+        lambda future: bool(page_of(future, rehearsal)), last_us + _PAGE_WITHIN_US
+    )
+    return paged_us or last_us

@@ -21,10 +21,10 @@ from npucli.faces.clone.table import ProcessRow, Table, read_table
 from npucli.faces.smi.layouts import usual_layout
 from npucli.faces.view import hugepages_taken
 from npucli.host.reading import decode_text, read_bytes
-from npucli.server.cloning import UNEXPLAINED, Scene, SeenDevice, SeenProcess
-from npucli.server.state import Rank
 from npucli.sip.state import Listing
 from npucli.units import MIB
+from npucli.world.cloning import UNEXPLAINED, Scene, SeenDevice, SeenProcess
+from npucli.world.state import Rank
 
 
 class Clone(Struct, frozen=True):

@@ -7,11 +7,11 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-import npucli
 from npucli.catalog.shipped import shipped
 from npucli.errors import BadInput
 from npucli.faces.shell.settings import Settings
@@ -94,7 +94,7 @@ def _top_folders() -> list[str]:
 
 
 def _own_python() -> Iterator[str]:
-    yield from (npucli.__path__[0], shipped("state"), shipped("firmware"))
+    yield from (str(Path(__file__).parents[2]), shipped("state"), shipped("firmware"))
     yield from _installation(sys.executable)
     # The first entry is only the folder of whatever started us.
     yield from (path for path in (sys.base_prefix, *sys.path[1:]) if not _is_too_wide(path))

@@ -11,8 +11,8 @@ from npucli.catalog.servers import Definition
 from npucli.errors import StateError
 from npucli.faces.shell.settings import Settings
 from npucli.host.processes import PID_LIMIT
-from npucli.server import Caller, LocalServer, Server, open_server
-from npucli.server.interface import Operation, Role
+from npucli.server import Caller, LocalServer, Role, Server, open_server
+from npucli.server.operation import Operation
 
 # A label lies above every real pid, so no process in a sandbox can have it. It is shown as one
 # of these: under the least `pid_max` in use, and far from the pids that a script's own get first.
@@ -34,17 +34,21 @@ class Gateway(Server):
         reach = outer.environment()
         state, daemon = reach.get("NPU_STATE") or None, reach.get("NPU_SERVER") or None
         self._inner = open_server(state, daemon, token=reach.get("NPU_TOKEN"))
+        self.node = self._inner.node = outer.node
+        self.make_drills = outer.make_drills
         if isinstance(self._inner, LocalServer):
             self._inner.caller = Caller(role=Role.OPERATOR, is_remote=settings.sandbox)
 
-    def perform(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def perform_on(
+        self, node: str | None, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         if self._settings.real_tools and operation.title == _VERDICT:
             message = "A real node has no `npu health`, and --real-tools hides it."
             raise StateError("forbidden", message, "Read npu-smi, dmesg and the jobs' logs.")
         if "job" in kwargs and str(kwargs["job"]).isdigit():
             kwargs = kwargs | {"job": self.true_pid(kwargs["job"])}
         with self._rights_for(operation):
-            result = self._inner.perform(operation, args, kwargs)
+            result = self._inner.perform_on(node, operation, args, kwargs)
         return _rewritten(result, self._shown)
 
     def _rights_for(self, operation: Operation) -> AbstractContextManager[None]:
@@ -75,7 +79,7 @@ class Gateway(Server):
     def watching(self) -> AbstractContextManager[None]:
         return self._inner.watching()
 
-    def environment(self) -> dict[str, str]:
+    def address(self) -> dict[str, str]:
         return {"NPU_SERVER": self._url, "NPU_STATE": "", "NPU_TOKEN": ""}
 
     def close(self) -> None:

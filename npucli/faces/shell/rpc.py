@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import unquote
 
 import msgspec
 
@@ -68,8 +69,8 @@ class Routes(BaseHTTPRequestHandler):
 
     def _perform(self, body: bytes) -> object:
         subject = self.path.removeprefix(wire.PREFIX).split("/")[1:2]
-        known = (o for group in groups() if [group.name] == subject for o in group.operations())
-        found = next((o for o in known if wire.route_of(subject[0], o.name) == self.path), None)
+        drills = [type(self._server.drills)] if subject == ["drills"] else []
+        found = wire.operations(drills or groups(*subject)).get(self.path)
         if found is None:
             raise NotFound("unknown_route", f"There is no route {self.path}.", "See `npu --help`.")
         try:
@@ -79,7 +80,8 @@ class Routes(BaseHTTPRequestHandler):
                 "bad_request", f"The request is not valid: {error}.", "Mend it."
             ) from None
         with self._server.watching() if wire.WATCHING_HEADER in self.headers else nullcontext():
-            return self._server.perform(found, (), msgspec.structs.asdict(request))
+            node = unquote(self.headers.get(wire.NODE_HEADER, "")) or self._server.node
+            return self._server.perform_on(node, found, (), msgspec.structs.asdict(request))
 
     def _reply(self, status: HTTPStatus, record: object) -> None:
         body = msgspec.json.encode(record)

@@ -44,6 +44,7 @@ class Evidence(Struct, frozen=True):
 class Explanation(Struct, frozen=True, kw_only=True):
     """The fields of a row of `npu errors`, with None for all that a code does not tell."""
 
+    node: str | None = None
     device: int | None = None
     name: str
     event_id: str | None = None

@@ -9,8 +9,8 @@ from msgspec import Struct
 from npucli.compiler.layouts import stored_shape
 from npucli.profiler.exports.tracks import kernel_spans
 from npucli.profiler.report import Operator, Profile, Rank, TensorInfo
-from npucli.server.clock import MANUAL_EPOCH_US
 from npucli.text import spreadsheet_cell
+from npucli.world.clock import MANUAL_EPOCH_US
 
 Row = dict[str, str | int]
 

@@ -3,10 +3,13 @@
 from msgspec import Struct
 
 from npucli.errors import BadInput
-from npucli.server.clock import MAX_SPEED, HostTime, Mode
-from npucli.server.interface import Operations, Role, operation
-from npucli.server.machine import Machine
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.units import format_duration, format_time
+from npucli.world.clock import MAX_SPEED, HostTime, Mode
+from npucli.world.simulation import Simulation
+from npucli.world.world import World
 
 
 class ClockInfo(Struct, frozen=True, kw_only=True):
@@ -18,11 +21,13 @@ class ClockInfo(Struct, frozen=True, kw_only=True):
 
 
 class ClockOperations(Operations):
+    subject = "clock"
+
     @operation(Role.READER)
     def read(self) -> ClockInfo:
         """The simulated time, and how it runs."""
-        with self.local.look() as machine:
-            return _describe(machine)
+        with self.local.look() as world:
+            return _describe(world)
 
     @operation(Role.DIRECTOR, outlasts_drill=True)
     def advance(self, duration_us: int) -> ClockInfo:
@@ -30,13 +35,13 @@ class ClockOperations(Operations):
         if duration_us < 0:
             raise BadInput("bad_duration", "The clock never goes back.", "Give zero or more.")
         # Time alone settles nothing, so that one long step equals many short ones.
-        with self.local.change(settle=False) as machine:
-            if machine.in_drill and machine.exercise.is_live:
+        with self.local.change(settle=False) as world:
+            if world.is_monitored and _is_shared(world):
                 self.local.require(Role.DIRECTOR, "move the clock that a live drill shares")
             message = f"advanced the clock by {format_duration(duration_us)}"
-            machine.record("clock-advance", [], message)
-            machine.run_until(machine.now_us + duration_us)
-            return _describe(machine)
+            world.record(events.ClockAdvanced(), message)
+            world.run_until(world.now_us + duration_us)
+            return _describe(world)
 
     @operation(Role.DIRECTOR)
     def configure(
@@ -48,20 +53,26 @@ class ClockOperations(Operations):
             raise BadInput("bad_speed", f"{speed} is not a speed.", hint)
         if mode not in (None, "real", "manual"):
             raise BadInput("bad_mode", f"{mode!r} is not a mode.", "Choose real or manual.")
-        with self.local.change(settle=False) as machine:
-            clock = machine.clock
+        with self.local.change(settle=False) as world:
+            clock = world.clock
             clock.mode = mode or clock.mode
             clock.speed = speed or clock.speed
             clock.wait = clock.wait if wait is None else wait
             clock.host = HostTime.now() if clock.mode == "real" else None
             waiting = "on" if clock.wait else "off"
             message = f"set the clock: {clock.mode}, speed {clock.speed:g}, waiting {waiting}"
-            machine.record("clock-set", [], message)
-            return _describe(machine)
+            world.record(events.ClockSet(), message)
+            return _describe(world)
 
 
-def _describe(machine: Machine) -> ClockInfo:
-    clock = machine.clock
+def _is_shared(world: World) -> bool:
+    from npucli.world.monitor import monitor
+
+    return monitor(world).is_live
+
+
+def _describe(world: Simulation) -> ClockInfo:
+    clock = world.clock
     return ClockInfo(
         time=format_time(clock.now_us),
         time_us=clock.now_us,

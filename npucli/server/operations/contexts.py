@@ -12,14 +12,18 @@ from npucli.driver.heat import Outlook
 from npucli.driver.launch import Effect, Launch
 from npucli.errors import BadInput, TaskFailed
 from npucli.host import processes as host
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.local import Pending, until
-from npucli.server.machine import Machine
-from npucli.server.names import check_name
-from npucli.server.operations.leases import find_lease
+from npucli.names import check_name
+from npucli.node.node import Node
+from npucli.node.selection import Which
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
+from npucli.server.transactions import Pending, until
 from npucli.sip import admission
 from npucli.sip.state import Process
 from npucli.units import format_duration
+from npucli.world import leases
+from npucli.world.world import World
 
 
 class Conditions(Struct, frozen=True, kw_only=True):
@@ -42,19 +46,21 @@ class Grant(Conditions, frozen=True, kw_only=True):
 
 
 class ContextOperations(Operations):
+    subject = "contexts"
+
     @operation(Role.READER)
     def conditions(self, device: Which) -> Forecast:
         """What a run would get now. It is refused as a run would be, and changes nothing."""
-        with self.local.look() as machine:
-            device = machine.select_one(device)
-            admission.require_tasks(machine.sip, device)
-            launch = machine.driver.launch(device, machine.now_us)
-            outlook = machine.driver.outlook(device, machine.now_us)
+        with self._look_at_node() as node:
+            device = node.select_one(device)
+            admission.require_tasks(node.sip, device)
+            launch = node.driver.launch(device, node.now_us)
+            outlook = node.driver.outlook(device, node.now_us)
             return Forecast(
-                outlook=None if self._is_trainee(machine) else outlook,
+                outlook=None if self._is_trainee() else outlook,
                 device=device,
-                chip=machine.definition.chip,
-                features=tuple(machine.sip.features(device)),
+                chip=node.definition.chip,
+                features=tuple(node.sip.features(device)),
                 # What is silently wrong shows only in results.
                 launch=replace(launch, effect=Effect(), soft_error=False),
             )
@@ -65,36 +71,39 @@ class ContextOperations(Operations):
         if lease is None and self.local.caller.is_remote:
             hint = "Take one with leases.hold, and give its key as `lease`."
             raise BadInput("lease_needed", "A context on another host needs a lease.", hint)
-        with self.local.change() as machine:
-            device = machine.select_one(device)
-            admission.require_tasks(machine.sip, device)
-            process = add_context(machine, check_name(name), [device], lease)
-            if machine.in_drill:
-                machine.record("context-open", [device], f"opened a context for {process.name}")
+        with self.local.change() as world:
+            node = self.local.one_node(world)
+            device = node.select_one(device)
+            admission.require_tasks(node.sip, device)
+            process = add_context(world, node, check_name(name), [device], lease)
+            if world.is_monitored:
+                node.record(
+                    events.ContextOpened(), [device], f"opened a context for {process.name}"
+                )
             return Grant(
-                in_drill=machine.in_drill,
+                in_drill=world.is_monitored,
                 id=_id_of(process),
                 pid=process.pid,
                 device=device,
-                chip=machine.definition.chip,
-                features=tuple(machine.sip.features(device)),
-                launch=self._shown(machine, machine.driver.launch(device, machine.now_us)),
+                chip=node.definition.chip,
+                features=tuple(node.sip.features(device)),
+                launch=self._shown(node.driver.launch(device, node.now_us)),
             )
 
     @operation(Role.OPERATOR)
     def launch(self, context: str) -> Launch:
         """The conditions for the next kernels. It raises the failure that hit the earlier ones."""
-        with self.local.look() as machine:
-            process, device = _working(machine, context)
-            launch = _launch(machine, process, device)
+        with self._look_at_node() as node:
+            process, device = _working(node, context)
+            launch = _launch(node, process, device)
             if process.load and not launch.soft_error:
-                return self._shown(machine, launch)
-        with self.local.change() as machine:
-            process, device = _working(machine, context)
-            launch = _launch(machine, process, device)
+                return self._shown(launch)
+        with self._change_node() as node:
+            process, device = _working(node, context)
+            launch = _launch(node, process, device)
             process.aborts, process.load = [], {device: KERNEL_LOAD}
-            defects.apply_remedy(machine.driver, device, "request")
-            return self._shown(machine, launch)
+            defects.apply_remedy(node.driver, device, "request")
+            return self._shown(launch)
 
     @operation(Role.OPERATOR)
     def pass_through(self, context: str, result: bytes, item_bytes: int) -> bytes:
@@ -102,17 +111,17 @@ class ContextOperations(Operations):
         if item_bytes not in (2, 4, 8) or len(result) % item_bytes:
             message = f"{len(result)} bytes are no whole floats of {item_bytes} bytes each."
             raise BadInput("bad_size", message, "A float has 2, 4 or 8 bytes.")
-        with self.local.look() as machine:
-            process = find_context(machine, context)
-            launch = _launch(machine, process, next(iter(process.holds)))
+        with self._look_at_node() as node:
+            process = find_context(node, context)
+            launch = _launch(node, process, next(iter(process.holds)))
         launch.effect.apply(memoryview(passed := bytearray(result)), item_bytes, launch.cores)
         return bytes(passed)
 
-    def _is_trainee(self, machine: Machine) -> bool:
-        return machine.in_drill and self.local.role < Role.DIRECTOR
+    def _is_trainee(self) -> bool:
+        return self.local.role < Role.DIRECTOR and self.local.in_drill
 
-    def _shown(self, machine: Machine, launch: Launch) -> Launch:
-        is_sealed = self._is_trainee(machine)
+    def _shown(self, launch: Launch) -> Launch:
+        is_sealed = self._is_trainee()
         return replace(launch, effect=Effect(is_sealed=True)) if is_sealed else launch
 
     @operation(Role.OPERATOR)
@@ -131,23 +140,25 @@ class ContextOperations(Operations):
             raise BadInput("bad_duration", message, "Give zero or more.")
         spent_us = round(device_time_us)
 
-        def begin(machine: Machine) -> Pending:
-            process, device = _working(machine, context)
+        def begin(world: World) -> Pending:
+            node = self.local.one_node(world)
+            process, device = _working(node, context)
             process.load = {device: KERNEL_LOAD}
             if total_us is not None:
                 took = format_duration(round(total_us))
-                machine.record("run", [device], f"{process.name} ran for {took}")
-            return until(machine.now_us + spent_us)
+                node.record(events.Ran(), [device], f"{process.name} ran for {took}")
+            return until(node.now_us + spent_us)
 
-        def finish(machine: Machine) -> TaskFailed | None:
+        def finish(world: World) -> TaskFailed | None:
+            node = self.local.one_node(world)
             # Returned, not raised, so that the time and the fault that passed are kept.
             try:
-                process, device = _working(machine, context)
+                process, device = _working(node, context)
             except TaskFailed as error:
                 return error
             if total_us is not None:
                 process.load = {}
-                defects.apply_remedy(machine.driver, device, "restart")
+                defects.apply_remedy(node.driver, device, "restart")
             return None
 
         if error := self.local.timed("the run", begin, finish):
@@ -156,18 +167,18 @@ class ContextOperations(Operations):
     @operation(Role.OPERATOR)
     def close(self, context: str) -> None:
         """Close a context and free its memory. Closing one that is gone does nothing."""
-        with self.local.change() as machine:
-            if process := _lookup(machine, context):
-                machine.sip.processes.end(process)
+        with self._change_node() as node:
+            if process := _lookup(node, context):
+                node.sip.processes.end(process)
 
 
 def add_context(
-    machine: Machine, name: str, devices: list[int], lease: str | None = None
+    world: World, node: Node, name: str, devices: list[int], lease: str | None = None
 ) -> Process:
     if lease is not None:
-        find_lease(machine, lease)
+        leases.find(world, lease)
     this_process = host.find(os.getpid()) if lease is None else None
-    process = machine.sip.processes.add("context", name, this_process[0] if this_process else None)
+    process = node.sip.processes.add("context", name, this_process[0] if this_process else None)
     process.lease = lease
     process.holds = dict.fromkeys(devices, 0)
     return process
@@ -178,31 +189,31 @@ def _id_of(process: Process) -> str:
     return f"ctx-{process.number}-{process.pid}"
 
 
-def _lookup(machine: Machine, context: str) -> Process | None:
-    contexts = (p for p in machine.sip.state.processes if p.kind == "context")
+def _lookup(node: Node, context: str) -> Process | None:
+    contexts = (p for p in node.sip.state.processes if p.kind == "context")
     return next((process for process in contexts if _id_of(process) == context), None)
 
 
-def find_context(machine: Machine, context: str) -> Process:
-    if process := _lookup(machine, context):
+def find_context(node: Node, context: str) -> Process:
+    if process := _lookup(node, context):
         return process
     message = "The context is gone: it was closed, or the server was replaced."
     raise TaskFailed("context_lost", message, "Run it again.", acl_code=107002)
 
 
-def _working(machine: Machine, context: str) -> tuple[Process, int]:
-    process = find_context(machine, context)
+def _working(node: Node, context: str) -> tuple[Process, int]:
+    process = find_context(node, context)
     device = next(iter(process.holds))
     for abort in process.aborts:
         if abort.by:
             message = f"The task on device {device} was ended by a device {abort.by}."
             raise TaskFailed("task_failed", message, "Run it again.", acl_code=abort.acl_code)
         if abort.tasks != "retry":
-            raise admission.task_failed(machine.sip, device, abort.acl_code)
+            raise admission.task_failed(node.sip, device, abort.acl_code)
     return process, device
 
 
-def _launch(machine: Machine, process: Process, device: int) -> Launch:
-    blocks = machine.sip.memory.blocks.of_owner(process.number)
+def _launch(node: Node, process: Process, device: int) -> Launch:
+    blocks = node.sip.memory.blocks.of_owner(process.number)
     spans = [range(block.address, block.end) for block in blocks]
-    return machine.driver.launch(device, machine.now_us, spans)
+    return node.driver.launch(device, node.now_us, spans)

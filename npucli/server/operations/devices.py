@@ -7,12 +7,16 @@ from msgspec import Struct
 from npucli.catalog.servers import Definition, Slot
 from npucli.driver.signals import Sensors
 from npucli.driver.state import Traffic
-from npucli.server.clock import Mode
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.machine import Machine
+from npucli.node.node import Node
+from npucli.node.selection import Which
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.sip import escalation, reporting
-from npucli.sip.state import DeviceState, Health
+from npucli.sip.state import DeviceState
+from npucli.store.nodes import Health, NodeState
 from npucli.units import format_time
+from npucli.world.clock import Mode
+from npucli.world.world import World
 
 
 class MemoryInfo(Struct, frozen=True, kw_only=True):
@@ -104,6 +108,11 @@ class ServerSummary(Struct, frozen=True, kw_only=True):
     seed: int
     clock: Mode
     time: str
+    # Which node this is, and of how many.
+    node: str
+    node_number: int
+    node_count: int
+    node_state: NodeState
 
 
 class ServerInfo(Struct, frozen=True):
@@ -142,13 +151,17 @@ class Connection(Struct, frozen=True):
 
 
 class DeviceOperations(Operations):
+    subject = "devices"
+
     @operation(Role.READER)
     def info(self, devices: Which = None) -> ServerInfo:
         """The server and its devices as they are now."""
-        with self.local.look() as machine:
-            selected = machine.select(devices)
-            info = describe(machine, selected)
-            delay_us = max(machine.driver.query_delay_us(device) for device in selected)
+        with self.local.look() as world:
+            node = self.local.one_node(world)
+            selected = node.select(devices)
+            self.local.shows(world, "info", [node.number], None if devices is None else selected)
+            info = describe(world, node, selected)
+            delay_us = max(node.driver.query_delay_us(device) for device in selected)
         # The real exporter answers from a cache, so a slow device does not stall a scrape.
         if delay_us and not self.local.caller.is_watching:
             self.local.sleep(delay_us / 1e6)
@@ -160,64 +173,68 @@ class DeviceOperations(Operations):
 
         It never waits: it says how long each of the `devices` that are asked would keep them.
         """
-        with self.local.look() as machine:
-            asked, everything = machine.select(devices), machine.select(None)
-            access = [_access(machine, device, device in asked) for device in everything]
-            return Survey(describe(machine, everything), machine.definition, access)
+        with self.local.look() as world:
+            node = self.local.one_node(world)
+            asked, everything = node.select(devices), node.select(None)
+            self.local.shows(world, "info", [node.number], None if devices is None else asked)
+            access = [_access(node, device, device in asked) for device in everything]
+            return Survey(describe(world, node, everything), node.definition, access)
 
     @operation(Role.READER)
     def select(self, devices: Which = None) -> list[int]:
-        """The ids of the devices meant."""
-        with self.local.look() as machine:
-            return machine.select(devices)
+        """The ids of the devices meant, on the first of the nodes that were named."""
+        with self.local.look() as world:
+            return world.node((self.local.named_nodes(world) or [0])[0]).select(devices)
 
     @operation(Role.READER)
     def definition(self) -> Definition:
         """What the server was made from: its chip and its slots."""
-        with self.local.look() as machine:
-            return machine.definition
+        with self._look_at_node() as node:
+            return node.definition
 
     @operation(Role.READER)
     def topology(self) -> list[Connection]:
         """The connection between each pair of devices."""
-        with self.local.look() as machine:
-            slots = machine.definition.slots
-            return [_connect(machine, a, b) for a in slots for b in slots if a.id < b.id]
+        with self._look_at_node() as node:
+            slots = node.definition.slots
+            return [_connect(node, a, b) for a in slots for b in slots if a.id < b.id]
 
 
-def _access(machine: Machine, device: int, is_asked: bool) -> Access:
-    driver = machine.driver
+def _access(node: Node, device: int, is_asked: bool) -> Access:
+    driver = node.driver
     if hang_us := driver.hang_us(device):
+        from npucli.world.registry import struck_causes
+
         # A hang that passes by itself lasts as long in wall time, also under a manual clock.
         ends = [
-            machine.now_us + hang_us if cause.ends_us is None else cause.ends_us
-            for cause in machine.causes.causes
-            if cause.device == device and cause.strikes and cause.variant.effects.tools_hang_us
+            node.now_us + hang_us if cause.ends_us is None else cause.ends_us
+            for cause in struck_causes(node)
+            if cause.device == device and cause.variant.effects.tools_hang_us
         ]
-        hang_us = max(ends, default=machine.now_us) - machine.now_us
+        hang_us = max(ends, default=node.now_us) - node.now_us
     staged = driver.staged_firmware(device)
     return Access(
         mounted=driver.is_mounted(device),
-        claimed=any(process.kind == "holder" for process in machine.sip.processes.on(device)),
+        claimed=any(process.kind == "holder" for process in node.sip.processes.on(device)),
         delay_us=max(hang_us, driver.query_delay_us(device)) if is_asked else 0,
         staged_version=staged.version if staged else None,
-        container=_container(machine, device),
-        traffic=driver.link(device).traffic.at(machine.now_us),
+        container=_container(node, device),
+        traffic=driver.link(device).traffic.at(node.now_us),
     )
 
 
-def _container(machine: Machine, device: int) -> str | None:
+def _container(node: Node, device: int) -> str | None:
     """A job runs in a container of its name, but for a cloned one that was seen in none."""
-    for process in machine.sip.processes.on(device):
+    for process in node.sip.processes.on(device):
         listing = process.listings.get(device)
         if process.kind in ("job", "holder") and (listing is None or listing.container_pid):
             return process.name
     return None
 
 
-def _connect(machine: Machine, first: Slot, second: Slot) -> Connection:
-    links = machine.definition.chip.links
-    rate = min(machine.driver.link(first.id).rate, machine.driver.link(second.id).rate)
+def _connect(node: Node, first: Slot, second: Slot) -> Connection:
+    links = node.definition.chip.links
+    rate = min(node.driver.link(first.id).rate, node.driver.link(second.id).rate)
     if links.sio_gb_s and first.card == second.card:
         return Connection(first.id, second.id, "SIO", links.sio_gb_s * rate)
     if links.hccs_links and first.reset_group == second.reset_group:
@@ -226,26 +243,30 @@ def _connect(machine: Machine, first: Slot, second: Slot) -> Connection:
     return Connection(first.id, second.id, "PHB" if near else "SYS", links.pcie_gb_s * rate)
 
 
-def describe(machine: Machine, devices: list[int]) -> ServerInfo:
-    definition = machine.definition
+def describe(world: World, node: Node, devices: list[int]) -> ServerInfo:
+    definition = node.definition
     summary = ServerSummary(
         name=definition.name,
         chip=definition.chip.name,
         device_count=len(definition.slots),
-        driver_version=machine.driver.version,
-        toolkit_version=machine.sip.state.toolkit.version,
+        driver_version=node.driver.version,
+        toolkit_version=node.sip.state.toolkit.version,
         seed=definition.seed,
-        clock=machine.clock.mode,
-        time=format_time(machine.now_us),
+        clock=world.clock.mode,
+        time=format_time(node.now_us),
+        node=node.name,
+        node_number=node.number,
+        node_count=world.node_count,
+        node_state=node.state,
     )
-    sensors = [machine.driver.sensors(slot.id, machine.now_us) for slot in definition.slots]
-    return ServerInfo(summary, [_device(machine, definition.slots[d], sensors) for d in devices])
+    sensors = [node.driver.sensors(slot.id, node.now_us) for slot in definition.slots]
+    return ServerInfo(summary, [_device(node, definition.slots[d], sensors) for d in devices])
 
 
-def _device(machine: Machine, slot: Slot, readings: list[Sensors | None]) -> DeviceInfo:
-    sip, driver, chip = machine.sip, machine.driver, machine.definition.chip
+def _device(node: Node, slot: Slot, readings: list[Sensors | None]) -> DeviceInfo:
+    sip, driver, chip = node.sip, node.driver, node.definition.chip
     record, sensors, firmware = sip.devices[slot.id], readings[slot.id], driver.firmware(slot.id)
-    on_card = [readings[other.id] for other in machine.definition.slots if other.card == slot.card]
+    on_card = [readings[other.id] for other in node.definition.slots if other.card == slot.card]
     card_w = round(sum(r.power_w for r in on_card if r), 1) if sensors else None
     metered_w = {
         "chip": round(sensors.power_w, 1) if sensors else None,
@@ -275,22 +296,22 @@ def _device(machine: Machine, slot: Slot, readings: list[Sensors | None]) -> Dev
         power_w=metered_w[chip.power.metered] if slot.has_meter else None,
         card_power_w=card_w,
         power_cap_w=driver.power_cap_w(slot.id),
-        aicore_percent=_aicore_percent(machine, slot.id, sensors.load) if sensors else None,
+        aicore_percent=_aicore_percent(node, slot.id, sensors.load) if sensors else None,
         clock_mhz=sensors.clock_mhz if sensors else None,
         throttled_by=sensors.throttled_by if sensors else None,
         masked_cores=list(driver.masked_cores(slot.id)),
-        memory=_memory(machine, slot),
-        ecc=_ecc(machine, slot.id) if sensors else None,
-        link=_link(machine, slot.id) if sensors and chip.links.network_port else None,
+        memory=_memory(node, slot),
+        ecc=_ecc(node, slot.id) if sensors else None,
+        link=_link(node, slot.id) if sensors and chip.links.network_port else None,
         event_ids=[f"0x{event_id:08X}" for event_id in event_ids if event_id],
-        processes=_processes(machine, slot.id),
+        processes=_processes(node, slot.id),
     )
 
 
-def _memory(machine: Machine, slot: Slot) -> MemoryInfo:
-    record, memory = machine.sip.devices[slot.id], machine.sip.memory
+def _memory(node: Node, slot: Slot) -> MemoryInfo:
+    record, memory = node.sip.devices[slot.id], node.sip.memory
     return MemoryInfo(
-        kind=machine.definition.chip.memory.kind,
+        kind=node.definition.chip.memory.kind,
         total_bytes=slot.memory_bytes,
         used_bytes=record.used_bytes,
         free_bytes=memory.free_bytes(slot.id),
@@ -300,8 +321,8 @@ def _memory(machine: Machine, slot: Slot) -> MemoryInfo:
     )
 
 
-def _ecc(machine: Machine, device: int) -> EccInfo:
-    ecc = machine.driver.ecc(device)
+def _ecc(node: Node, device: int) -> EccInfo:
+    ecc = node.driver.ecc(device)
     return EccInfo(
         enabled=ecc.enabled,
         single_bit_errors=ecc.single_bit,
@@ -310,12 +331,12 @@ def _ecc(machine: Machine, device: int) -> EccInfo:
         lifetime_double_bit_errors=ecc.lifetime_double_bit,
         retired_pages=len(ecc.retired_pages),
         single_bit_retired_pages=ecc.single_bit_retired,
-        pending_pages=len(machine.sip.devices[device].pending_pages),
+        pending_pages=len(node.sip.devices[device].pending_pages),
     )
 
 
-def _link(machine: Machine, device: int) -> LinkInfo:
-    link = machine.driver.link(device)
+def _link(node: Node, device: int) -> LinkInfo:
+    link = node.driver.link(device)
     return LinkInfo(
         state="up" if link.rate == 1 else "degraded" if link.rate else "down",
         bandwidth_percent=round(100 * link.rate),
@@ -325,21 +346,21 @@ def _link(machine: Machine, device: int) -> LinkInfo:
     )
 
 
-def _aicore_percent(machine: Machine, device: int, load: float) -> int:
+def _aicore_percent(node: Node, device: int, load: float) -> int:
     """A cloned process shows the figure that it was seen with, in place of its load."""
     seen = 0
-    for process in machine.sip.state.processes:
+    for process in node.sip.state.processes:
         if device in process.listings and device in process.load:
             seen += process.listings[device].aicore_percent
             load -= process.load[device]
     return max(seen, min(100, seen + round(100 * load)))
 
 
-def _processes(machine: Machine, device: int) -> list[ProcessInfo]:
+def _processes(node: Node, device: int) -> list[ProcessInfo]:
     """The cloned in their table's order, then one row for a pid, though it may have several."""
     cloned: list[tuple[int, ProcessInfo]] = []
     rows: dict[int, ProcessInfo] = {}
-    for process in machine.sip.processes.on(device):
+    for process in node.sip.processes.on(device):
         held, listing = process.holds[device], process.listings.get(device)
         if listing is None:
             earlier = rows.get(process.pid, ProcessInfo(process.pid, process.name, 0))

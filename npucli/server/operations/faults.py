@@ -6,16 +6,20 @@ from msgspec.structs import asdict
 from npucli.catalog.faults import Fault
 from npucli.catalog.shipped import is_path
 from npucli.errors import BadInput
-from npucli.server import forecast, injection
-from npucli.server.injection import Injection
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.machine import Machine
+from npucli.node.node import Node
+from npucli.node.selection import Which
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.server.records import checked
-from npucli.server.state import Cause
 from npucli.units import SECOND, format_duration, format_time
+from npucli.world import forecast, injection, registry
+from npucli.world.injection import Injection
+from npucli.world.simulation import Simulation
+from npucli.world.state import Cause
 
 
 class CauseInfo(Struct, frozen=True, kw_only=True):
+    node: str
     device: int
     card: int
     chip: int
@@ -45,6 +49,8 @@ class CauseList(Struct, frozen=True):
 
 
 class FaultOperations(Operations):
+    subject = "faults"
+
     @operation(Role.DIRECTOR)
     def inject(
         self,
@@ -73,27 +79,38 @@ class FaultOperations(Operations):
             address=address,
             core=core,
         )
-        with self.local.change() as machine:
+        how = checked(how)
+        # A fault that is yet to strike changes nothing on its node.
+        with self.local.change(settle=False) as world:
             armed = [
-                injection.arm(machine, found, d, checked(how)) for d in machine.select(devices)
+                (node, injection.arm(world, node, found, device, how))
+                for node in self.local.target_nodes(world)
+                for device in node.select(devices)
             ]
-            machine.settle()
-            for cause in armed:
-                injection.require_effect(machine, cause)
-            return InjectionReport([_injected(machine, cause) for cause in armed])
+            if not after_us:
+                world.settle()
+            for node, cause in armed:
+                injection.require_effect(node, cause)
+            return InjectionReport([_injected(world, node, cause) for node, cause in armed])
 
     @operation(Role.DIRECTOR)
     def causes(self, devices: Which = None) -> CauseList:
         """The faults that are armed or not yet cured."""
-        with self.local.look() as machine:
-            selected = machine.select(devices)
-            present = [cause for cause in machine.causes.causes if cause.device in selected]
-            return CauseList([_describe(machine, cause) for cause in present])
+        with self.local.look() as world:
+            nodes = map(world.node, self.local.named_nodes(world) or range(world.node_count))
+            return CauseList(
+                [
+                    _describe(node, cause)
+                    for node in nodes
+                    for cause in registry.causes_on(node, node.select(devices))
+                ]
+            )
 
 
-def _describe(machine: Machine, cause: Cause) -> CauseInfo:
-    slot = machine.definition.slots[cause.device]
+def _describe(node: Node, cause: Cause) -> CauseInfo:
+    slot = node.definition.slots[cause.device]
     return CauseInfo(
+        node=node.name,
         device=cause.device,
         card=slot.card,
         chip=slot.chip_id,
@@ -110,8 +127,8 @@ def _describe(machine: Machine, cause: Cause) -> CauseInfo:
     )
 
 
-def _injected(machine: Machine, cause: Cause) -> Injected:
-    due_us, advance = forecast.symptom_due(machine, cause), None
+def _injected(world: Simulation, node: Node, cause: Cause) -> Injected:
+    due_us, advance = forecast.symptom_due(world, node, cause), None
     if due_us is not None:
-        advance = format_duration(-((machine.now_us - due_us) // SECOND) * SECOND)
-    return Injected(**asdict(_describe(machine, cause)), advance=advance)
+        advance = format_duration(-((node.now_us - due_us) // SECOND) * SECOND)
+    return Injected(**asdict(_describe(node, cause)), advance=advance)

@@ -10,11 +10,16 @@ from npucli.catalog.firmware import Image
 from npucli.catalog.images import default_images, verify
 from npucli.catalog.versions import release_of
 from npucli.errors import FirmwareError, NpuError
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.local import Pending, while_working
-from npucli.server.machine import Machine
+from npucli.node.node import Node
+from npucli.node.selection import Which
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.server.records import Failure
+from npucli.server.transactions import Pending, while_any, while_working
 from npucli.sip import admission, firmware
+from npucli.sip.lifecycle import OUT_OF_REACH
+from npucli.world.world import World
 
 
 class LoadResult(Struct, frozen=True):
@@ -26,6 +31,7 @@ class LoadResult(Struct, frozen=True):
     card: int = 0
     chip: int = 0
     bus_id: str | None = None
+    node: str = ""
 
 
 class LoadReport(Struct, frozen=True):
@@ -34,117 +40,128 @@ class LoadReport(Struct, frozen=True):
 
 
 class FirmwareOperations(Operations):
+    subject = "firmware"
+
     @operation(Role.OPERATOR)
     def load(self, devices: Which, image: bytes | None = None) -> LoadReport:
         """Load an image, or the main firmware and microcode that go with the driver."""
         given = None if image is None else verify(image)
 
-        def choose(machine: Machine, device: int) -> list[Image]:
+        def choose(node: Node, device: int) -> list[Image]:
             if given:
-                firmware.require_compatible(machine.sip, given)
+                firmware.require_compatible(node.sip, given)
                 return [given]
-            version, running = machine.driver.version, machine.driver.firmware(device)
-            main, *microcode = default_images(machine.definition.chip, version)
+            version, running = node.driver.version, node.driver.firmware(device)
+            main, *microcode = default_images(node.definition.chip, version)
             # Firmware is upgraded ahead of its driver, and that is not undone unasked.
             if running and running.accepts(version):
                 main = max(running, main, key=lambda image: release_of(image.version))
             return [main, *microcode]
 
-        return self._load("fw-load", devices, choose)
+        return self._load(events.FirmwareLoaded, devices, choose)
 
     @operation(Role.OPERATOR)
     def stage(self, devices: Which, image: bytes) -> str:
         """Transfer an image and give its version. What runs stays until `activate`."""
         given = verify(image)
-        with self.local.change() as machine:
-            selected = machine.select(devices)
-            firmware.require_compatible(machine.sip, given)
-            for device in selected:
-                if machine.sip.devices[device].state in ("lost", "resetting", "loading"):
-                    raise admission.not_ready(machine.sip, device)
-                is_new = firmware.missing(machine.sip, device, [given])
-                machine.driver.stage_firmware(device, given if is_new else None)
-            message = f"transferred firmware {given.version}"
-            machine.record("fw-stage", selected, message, version=given.version)
+        with self.local.change() as world:
+            for node in self.local.target_nodes(world):
+                selected = node.select(devices)
+                firmware.require_compatible(node.sip, given)
+                for device in selected:
+                    if node.sip.devices[device].state in (*OUT_OF_REACH, "loading"):
+                        raise admission.not_ready(node.sip, device)
+                    is_new = firmware.missing(node.sip, device, [given])
+                    node.driver.stage_firmware(device, given if is_new else None)
+                message = f"transferred firmware {given.version}"
+                node.record(events.FirmwareStaged(given.version), selected, message)
         return given.version
 
     @operation(Role.OPERATOR)
     def activate(self, devices: Which) -> LoadReport:
         """Start the image that was transferred."""
 
-        def choose(machine: Machine, device: int) -> list[Image]:
-            staged = machine.driver.staged_firmware(device)
+        def choose(node: Node, device: int) -> list[Image]:
+            staged = node.driver.staged_firmware(device)
             if staged is None:
                 message = f"Device {device} has no new firmware to activate."
                 raise FirmwareError("nothing_staged", message, "Transfer an image first.")
-            firmware.require_compatible(machine.sip, staged)
+            firmware.require_compatible(node.sip, staged)
             return [staged]
 
-        return self._load("fw-load", devices, choose)
+        return self._load(events.FirmwareLoaded, devices, choose)
 
     @operation(Role.OPERATOR)
     def rollback(self, devices: Which) -> LoadReport:
         """Start the main firmware that ran before. The driver goes back after it, if need be."""
 
-        def choose(machine: Machine, device: int) -> list[Image]:
+        def choose(node: Node, device: int) -> list[Image]:
             running, previous = (
-                machine.driver.firmware(device),
-                machine.driver.previous_firmware(device),
+                node.driver.firmware(device),
+                node.driver.previous_firmware(device),
             )
             # A load that failed left the flash as it was.
-            if running and machine.sip.devices[device].state == "unavailable":
+            if running and node.sip.devices[device].state == "unavailable":
                 return [running]
             if previous is None:
                 message = f"Device {device} has had no earlier firmware."
                 raise FirmwareError("no_previous", message, "Load one from `npu fw list`.")
             return [previous]
 
-        return self._load("fw-rollback", devices, choose)
+        return self._load(events.FirmwareRolledBack, devices, choose)
 
     def _load(
-        self, command: str, which: Which, choose: Callable[[Machine, int], list[Image]]
+        self,
+        command: type[events.FirmwareLoaded],
+        which: Which,
+        choose: Callable[[Node, int], list[Image]],
     ) -> LoadReport:
-        results: dict[int, LoadResult] = {}
+        results: dict[int, list[LoadResult]] = {}
         started_us = 0
 
-        def begin(machine: Machine) -> Pending:
+        def begin(world: World) -> Pending:
             nonlocal started_us
-            started_us = machine.now_us
-            for device in machine.select(which):
-                results[device] = _begin(machine, command, device, choose)
-            return while_working([r.id for r in results.values() if r.result != "failed"])
+            started_us, pendings = world.now_us, []
+            for node in self.local.target_nodes(world):
+                begun = [_begin(node, command, device, choose) for device in node.select(which)]
+                results[node.number] = begun
+                pendings.append(while_working(node, [r.id for r in begun if r.result != "failed"]))
+            return while_any(pendings)
 
-        def finish(machine: Machine) -> LoadReport:
-            outcomes = [
-                replace(
-                    _outcome(machine, results[s.id]), card=s.card, chip=s.chip_id, bus_id=s.bus_id
-                )
-                for s in (machine.definition.slots[device] for device in results)
-            ]
-            return LoadReport(outcomes, (machine.now_us - started_us) / 1e6)
+        def finish(world: World) -> LoadReport:
+            outcomes = []
+            for node in map(world.node, results):
+                for begun in results[node.number]:
+                    slot, outcome = node.definition.slots[begun.id], _outcome(node, begun)
+                    place = {"card": slot.card, "chip": slot.chip_id, "bus_id": slot.bus_id}
+                    outcomes.append(replace(outcome, node=node.name, **place))
+            return LoadReport(outcomes, (world.now_us - started_us) / 1e6)
 
         return self.local.timed("the firmware", begin, finish)
 
 
 def _begin(
-    machine: Machine, command: str, device: int, choose: Callable[[Machine, int], list[Image]]
+    node: Node,
+    command: type[events.FirmwareLoaded],
+    device: int,
+    choose: Callable[[Node, int], list[Image]],
 ) -> LoadResult:
     version = None
     try:
-        images = choose(machine, device)
+        images = choose(node, device)
         version = images[0].version
-        needed = firmware.missing(machine.sip, device, images)
+        needed = firmware.missing(node.sip, device, images)
         if not needed:
             return LoadResult(device, "already-loaded", version)
-        firmware.begin_load(machine.sip, device, needed)
+        firmware.begin_load(node.sip, device, needed)
     except NpuError as error:
         return LoadResult(device, "failed", version, error=Failure.of(error))
-    machine.record(command, [device], f"began to load firmware {version}", version=version)
+    node.record(command(version), [device], f"began to load firmware {version}")
     return LoadResult(device, "loaded", version)
 
 
-def _outcome(machine: Machine, begun: LoadResult) -> LoadResult:
-    device, record = begun.id, machine.sip.devices[begun.id]
+def _outcome(node: Node, begun: LoadResult) -> LoadResult:
+    device, record = begun.id, node.sip.devices[begun.id]
     if begun.result == "failed":
         return begun
     attempts = record.load.attempts if record.load and begun.result == "loaded" else 0

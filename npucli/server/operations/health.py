@@ -1,43 +1,39 @@
 """The verdict on a server's health, and the diagnostic tests."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
+from msgspec.structs import replace
 
 from npucli.errors import BadInput
 from npucli.host.processes import PID_LIMIT
-from npucli.server import diagnosis
-from npucli.server.diagnosis import Finding
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.local import Pending, until
-from npucli.server.machine import Machine
+from npucli.node import diagnosis
+from npucli.node.diagnosis import Finding
+from npucli.node.health import HEALTH_ORDER, Verdict, verdict_on, worst
+from npucli.node.selection import Which
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.server.operations.contexts import add_context
-from npucli.sip import admission, escalation, reporting
-from npucli.sip.state import Health
-from npucli.text import aimed
-
-# A device that cannot be read may be worse off than one with a warning.
-_RANK: tuple[Health, ...] = ("OK", "Warning", "UNKNOWN", "Alarm", "Critical")
-
-
-class Verdict(Struct, frozen=True):
-    id: int
-    verdict: Health
-    reason: str
-    next_step: str | None = None
+from npucli.server.transactions import Pending, until
+from npucli.sip import admission
+from npucli.store.nodes import Health
+from npucli.text import at_node, counted
+from npucli.world.world import World
 
 
 class HealthReport(Struct, frozen=True):
     verdict: Health
     reason: str
     next_step: str | None
+    # Of several nodes, only the devices that are not OK, the worst first.
     devices: list[Verdict]
+    device_count: int = 0
 
 
 class DeviceDiagnosis(Struct, frozen=True):
     id: int
     passed: bool
     tests: list[Finding]
+    node: str
 
 
 class Diagnosis(Struct, frozen=True):
@@ -48,19 +44,31 @@ class Diagnosis(Struct, frozen=True):
 
 
 class HealthOperations(Operations):
+    subject = "health"
+
     @operation(Role.READER)
     def verdict(self, devices: Which = None) -> HealthReport:
-        """The worst that sip knows of the devices, with the next step."""
-        with self.local.look() as machine:
-            verdicts = [_worst(_concerns(machine, device)) for device in machine.select(devices)]
-        worst = _worst(iter(verdicts))
-        if worst.verdict == "OK":
-            return HealthReport(
-                "OK", f"{len(verdicts)} device{'s' * (len(verdicts) > 1)} ready", None, verdicts
-            )
-        others = sum(verdict.verdict != "OK" for verdict in verdicts) - 1
-        reason = f"device {worst.id}: {worst.reason}" + (f" (and {others} more)" if others else "")
-        return HealthReport(worst.verdict, reason, worst.next_step, verdicts)
+        """The worst that sip knows, with the next step: of the nodes that were named, or of all."""
+        with self.local.look() as world:
+            named = self.local.named_nodes(world)
+            rows = world.rows(named)
+            selected = None if devices is None else world.node(rows[0].number).select(devices)
+            self.local.shows(world, "health", named, selected)
+            count = sum(len(selected or range(row.summary.devices_total)) for row in rows)
+            nodes = [world.node(r.number) for r in rows if not rows[1:] or r.summary.health != "OK"]
+            verdicts = [
+                verdict_on(node, device) for node in nodes for device in node.select(devices)
+            ]
+        if world.node_count > 1:
+            verdicts = [_in_cluster(v) for v in verdicts if not rows[1:] or v.verdict != "OK"]
+        if rows[1:]:
+            verdicts.sort(key=lambda verdict: -HEALTH_ORDER.index(verdict.verdict))
+        if not (unwell := [verdict for verdict in verdicts if verdict.verdict != "OK"]):
+            return HealthReport("OK", f"{counted(count, 'device')} ready", None, verdicts, count)
+        first, others = worst(unwell), len(unwell) - 1
+        reason = f"{first.node} " * (world.node_count > 1) + f"device {first.id}: {first.reason}"
+        reason += f" (and {others} more)" if others else ""
+        return HealthReport(first.verdict, reason, first.next_step, verdicts, count)
 
     @operation(Role.OPERATOR)
     def diagnose(self, devices: Which = None, *, level: int = 3, stress: bool = False) -> Diagnosis:
@@ -68,67 +76,43 @@ class HealthOperations(Operations):
         if level not in diagnosis.LEVEL_US:
             raise BadInput("bad_level", f"There is no level {level}.", "Choose 1, 2 or 3.")
         takes_us = diagnosis.LEVEL_US[level] + diagnosis.STRESS_US * stress
-        selected: list[int] = []
-        stressed: list[int] = []
-        stressor = None
+        # By node: the devices under test, and the process that stresses some of them.
+        tested: dict[int, tuple[list[int], list[int], int | None]] = {}
 
-        def begin(machine: Machine) -> Pending:
-            nonlocal stressor
-            selected.extend(machine.select(devices))
-            machine.record("diag", selected, f"ran diagnostics at level {level}", level=level)
-            if stress:
-                hint = "Stop that work first, or leave out --stress."
-                admission.require_idle(machine.sip, selected, hint, buffers_count=False)
-                stressed.extend(d for d in selected if machine.sip.devices[d].state == "ready")
-                process = add_context(machine, "npu-diag", stressed)
-                if self.local.caller.is_remote:
-                    # It ends with the daemon, whose pid a runbook must not see and kill.
-                    process.pid = PID_LIMIT + process.number
-                process.load, stressor = dict.fromkeys(stressed, 1.0), process.number
-            return until(machine.now_us + takes_us)
+        def begin(world: World) -> Pending:
+            for node in self.local.target_nodes(world):
+                selected, stressed, stressor = node.select(devices), [], None
+                node.record(events.Diagnosed(level), selected, f"ran diagnostics at level {level}")
+                if stress:
+                    hint = "Stop that work first, or leave out --stress."
+                    admission.require_idle(node.sip, selected, hint, buffers_count=False)
+                    stressed = [d for d in selected if node.sip.devices[d].state == "ready"]
+                    process = add_context(world, node, "npu-diag", stressed)
+                    if self.local.caller.is_remote:
+                        # It ends with the daemon, whose pid a runbook must not see and kill.
+                        process.pid = PID_LIMIT + process.number
+                    process.load, stressor = dict.fromkeys(stressed, 1.0), process.number
+                tested[node.number] = selected, stressed, stressor
+            return until(world.now_us + takes_us)
 
-        def finish(machine: Machine) -> Diagnosis:
+        def finish(world: World) -> Diagnosis:
             results = []
-            for device in selected:
-                tests = list(diagnosis.examine(machine, device, level))
-                if device in stressed:
-                    tests.append(diagnosis.after_stress(machine, device))
-                results.append(
-                    DeviceDiagnosis(device, all(t.result != "fail" for t in tests), tests)
-                )
-            if process := machine.sip.processes.get(stressor):
-                machine.sip.processes.end(process)
+            for number, (selected, stressed, stressor) in tested.items():
+                node = world.hold(number)
+                for device in selected:
+                    tests = list(diagnosis.examine(node, device, level))
+                    if device in stressed:
+                        tests.append(diagnosis.after_stress(node, device))
+                    passed = all(test.result != "fail" for test in tests)
+                    results.append(DeviceDiagnosis(device, passed, tests, node.name))
+                if process := node.sip.processes.get(stressor):
+                    node.sip.processes.end(process)
             return Diagnosis(all(r.passed for r in results), level, takes_us / 1e6, results)
 
         return self.local.timed("the tests", begin, finish)
 
 
-def _worst(verdicts: Iterator[Verdict]) -> Verdict:
-    return max(verdicts, key=lambda verdict: _RANK.index(verdict.verdict))
-
-
-def _concerns(machine: Machine, device: int) -> Iterator[Verdict]:
-    """All that could be said of a device. Among equals, the first is the most telling."""
-    record, sensors = machine.sip.devices[device], machine.driver.sensors(device, machine.now_us)
-    active = [error.meaning for error in reporting.active(machine.sip.log, device)]
-    if record.state == "lost":
-        yield Verdict(device, "Critical", "it is lost", admission.next_step("lost", device))
-    for meaning in (meaning for meaning in active if meaning.severity):
-        step = aimed(meaning.advice, [device])
-        yield Verdict(device, reporting.health_of(meaning.severity), meaning.label, step)
-    if record.state != "ready":
-        level: Health = "Critical" if record.state == "halted" else "Warning"
-        step = admission.next_step(record.state, device)
-        yield Verdict(device, level, f"it is {record.state}", step)
-    elif sensors is None:
-        yield Verdict(device, "UNKNOWN", "its queries fail", f"Reset it: `npu reset -i {device}`.")
-    if sensors and sensors.throttled_by == "temperature":
-        reason = f"throttled to {sensors.clock_mhz} MHz at {sensors.temperature_c:.0f} C"
-        yield Verdict(device, "Warning", reason, f"Fix the cooling: `npu repair fan -i {device}`.")
-    if record.isolation:
-        step = f"Test it with `npu diag -i {device}`, then `npu isolate --undo -i {device}`."
-        yield Verdict(device, "Warning", f"isolated: {record.isolation.reason}", step)
-    if escalation.is_cordoned(record):
-        step = "It takes jobs again once its link has been up for a minute."
-        yield Verdict(device, "Warning", "it takes no new jobs", step)
-    yield Verdict(device, "OK", "ready")
+def _in_cluster(verdict: Verdict) -> Verdict:
+    return replace(
+        verdict, next_step=verdict.next_step and at_node(verdict.next_step, verdict.node)
+    )

@@ -2,9 +2,15 @@
 
 from msgspec import Struct
 
-from npucli.server.interface import Operations, Role, Which, operation
+from npucli.node.selection import Which
+from npucli.server.caller import Role
+from npucli.server.events import JobKilled, JobRestarted, JobStarted
+from npucli.server.operation import Operations, operation
+from npucli.store.documents import WORLD
 from npucli.store.journal import Entry, Kind
 from npucli.units import format_time
+from npucli.world.events import AlertFired, AlertResolved, JobLine
+from npucli.world.world import World
 
 
 class HistoryEntry(Struct, frozen=True, kw_only=True):
@@ -13,6 +19,8 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     time: str
     kind: Kind
     name: str
+    # None is the whole world.
+    node: str | None
     devices: list[int]
     job: str | None
     actor: str | None
@@ -24,6 +32,8 @@ class History(Struct, frozen=True):
 
 
 class HistoryOperations(Operations):
+    subject = "history"
+
     @operation(Role.READER)
     def entries(
         self,
@@ -42,26 +52,38 @@ class HistoryOperations(Operations):
             kinds = ["command", "event", "job"]
             if self.local.role is Role.DIRECTOR:
                 kinds.append("cause")
-        with self.local.look() as machine:
-            start_us = max(since_us or 0, 0 if within_us is None else machine.now_us - within_us)
-            entries = machine.journal.entries(
+        with self.local.look() as world:
+            named = self.local.named_nodes(world) if world.node_count > 1 else None
+            selected = None if devices is None else world.node((named or [0])[0]).select(devices)
+            self.local.shows(world, "log", named, selected)
+            start_us = max(since_us or 0, 0 if within_us is None else world.now_us - within_us)
+            entries = world.journal.entries(
                 kinds,
-                devices=None if devices is None else machine.select(devices),
+                nodes=named,
+                devices=selected,
                 since_us=start_us,
                 after_number=after,
                 last=last,
             )
-        return History([_describe(entry) for entry in entries])
+            return History([_describe(world, entry) for entry in entries])
 
 
-def _describe(entry: Entry) -> HistoryEntry:
+def _job_of(entry: Entry) -> str | None:
+    for kind in (JobLine, JobStarted, JobKilled, JobRestarted, AlertFired, AlertResolved):
+        if entry.is_a(kind):
+            return entry.expect(kind).job  # type: ignore[attr-defined]
+    return None
+
+
+def _describe(world: World, entry: Entry) -> HistoryEntry:
     return HistoryEntry(
         number=entry.number,
         time=format_time(entry.time_us),
         kind=entry.kind,
         name=entry.name,
+        node=None if entry.node == WORLD else world.name_of(entry.node),
         devices=list(entry.devices),
-        job=entry.detail.get("job"),
+        job=_job_of(entry),
         actor=entry.actor,
         message=entry.message,
     )

@@ -1,28 +1,35 @@
 """Starting, watching and ending jobs."""
 
-from contextlib import AbstractContextManager, nullcontext
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from npucli.errors import BadInput, NotFound, NotReady, suggest
-from npucli.host.processes import HostProcess
-from npucli.server import jobs, stand_ins
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.machine import Machine
-from npucli.server.names import check_name
+from npucli.names import check_name
+from npucli.node.node import Node
+from npucli.node.selection import Which
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.server.records import checked
-from npucli.server.state import Job, JobSpec, JobState
 from npucli.sip.state import Process
+from npucli.store.journal import Entry
+from npucli.text import counted
 from npucli.units import format_time
+from npucli.world import jobs, registry, scheduler
+from npucli.world.events import JobLine
+from npucli.world.state import Job, JobSpec, JobState
+from npucli.world.world import World
 
 
 class JobInfo(Struct, frozen=True, kw_only=True):
     name: str
     kind: str
     state: JobState
+    # On the node that was named, or else on its first.
     pid: int | None
     virtual: bool
+    nodes: list[str]
+    # On each of its nodes.
     devices: list[int]
     # On all of its devices together.
     memory_bytes: int
@@ -61,10 +68,15 @@ class LogLine(Struct, frozen=True):
     rank: int | None
     device: int | None
     message: str
+    # That of the rank, in a world of several.
+    node: str | None = None
+    # The runtime's error code, where the line reports one.
+    code: int | None = None
 
     @property
     def text(self) -> str:
-        rank = "" if self.rank is None else f"[rank {self.rank}, device {self.device}] "
+        where = f"{self.node} " if self.node else ""
+        rank = "" if self.rank is None else f"[rank {self.rank}, {where}device {self.device}] "
         return f"{self.time} {self.level} {rank}{self.message}"
 
 
@@ -74,31 +86,61 @@ class JobLog(Struct, frozen=True):
 
 
 class JobOperations(Operations):
+    subject = "jobs"
+
     @operation(Role.OPERATOR)
-    def start(self, spec: JobSpec, *, virtual: bool = False) -> JobInfo:
-        """Start a job. Unless it is virtual, a small real process stands behind it."""
-        spec = checked(spec)
-        with self.stand_in(check_name(spec.name), virtual) as host, self.local.change() as machine:
-            spec = replace(spec, devices=tuple(machine.select(list(spec.devices))))
-            machine.record("job-start", spec.devices, f"started {spec.name}", job=spec.name)
-            job = jobs.start(machine, spec, host)
-            machine.settle()
-            return describe(machine, job)
+    def start(self, spec: JobSpec, *, virtual: bool | None = None) -> JobInfo:
+        """Start a job: on the nodes that were named, or on free ones.
+
+        Unless it is virtual, a small real process stands behind it. By default it is virtual
+        only in a world of several nodes.
+        """
+        spec, local = checked(spec), self.local
+        if virtual is None:
+            with local.look() as world:
+                virtual = world.node_count > 1
+        with local.stand_in(check_name(spec.name), virtual) as host, local.change() as world:
+            nodes = self._place(world, spec)
+            first = world.hold(nodes[0])
+            spec = replace(spec, devices=tuple(first.select(list(spec.devices))), nodes=len(nodes))
+            first.record(events.JobStarted(spec.name), spec.devices, f"started {spec.name}")
+            job = jobs.start(world, spec, nodes, host)
+            world.settle()
+            return describe(world, job)
+
+    def _place(self, world: World, spec: JobSpec) -> list[int]:
+        named = self.local.named_nodes(world)
+        if spec.nodes > (most := len(named) if named else world.node_count):
+            message = f"{spec.name} needs {spec.nodes} nodes, and has {most} to choose from."
+            raise BadInput("bad_node", message, "Ask for fewer, or see `npu nodes`.")
+        if named and spec.nodes in (1, len(named)):
+            return named
+        if world.node_count == 1:
+            return [0]
+        return scheduler.place(world, spec, named)
 
     @operation(Role.READER)
     def query(self, devices: Which = None) -> JobList:
-        """The live jobs and the latest that ended."""
-        with self.local.look() as machine:
-            selected = set(machine.select(devices))
-            found = [job for job in machine.workload.jobs if selected & {*job.spec.devices}]
-            return JobList([describe(machine, job) for job in found])
+        """The live jobs and the latest that ended: of the nodes that were named, or of all."""
+        with self.local.look() as world:
+            named = self.local.named_nodes(world)
+            first = world.node(named[0] if named else 0)
+            selected = None if devices is None else first.select(devices)
+            self.local.shows(world, "jobs", named, selected)
+            if named is None:
+                found = registry.all_jobs(world)
+            else:
+                own = {j.number: j for n in named for j in registry.jobs_of(world, world.node(n))}
+                found = [own[number] for number in sorted(own)]
+            found = [j for j in found if selected is None or {*selected} & {*j.spec.devices}]
+            return JobList([describe(world, job, named[0] if named else None) for job in found])
 
     @operation(Role.READER)
     def processes(self) -> list[LiveProcess]:
         """What `ps` would list of the processes on the devices: not those that only left memory."""
         rows: dict[int, LiveProcess] = {}
-        with self.local.look() as machine:
-            for process in (p for p in machine.sip.state.processes if p.kind != "dead"):
+        with self._look_at_node() as node:
+            for process in (p for p in node.sip.state.processes if p.kind != "dead"):
                 row = rows.setdefault(process.pid, LiveProcess(process.pid, process.name, []))
                 row.devices.extend(process.holds.keys() - row.devices)
         return list(rows.values())
@@ -106,72 +148,123 @@ class JobOperations(Operations):
     @operation(Role.READER)
     def logs(self, job: str, *, last: int | None = None) -> JobLog:
         """A job's log, with all of its ranks in order of time."""
-        with self.local.look() as machine:
-            found = _find_job(machine, job)
-            lines = [
-                LogLine(
-                    format_time(entry.time_us),
-                    entry.name,
-                    rank := entry.detail["rank"],
-                    None if rank is None else entry.devices[0],
-                    entry.message,
-                )
-                for entry in machine.journal.entries(["job"], job=found.number, last=last)
-            ]
+        with self.local.look() as world:
+            found = self._find_job(world, job)
+            self.local.shows(world, "job-logs", found.nodes, found.spec.devices)
+            entries = world.journal.entries(["job"], job=found.number, last=last)
+            lines = [_line(world, entry) for entry in entries]
             if found.state == "running":
-                now = describe(machine, found)
+                now = describe(world, found)
                 message = f"step {now.step} at {now.steps_per_s:.3g} steps/s"
                 message += f"; the last checkpoint is at step {now.checkpoint_step}"
-                lines.append(LogLine(format_time(machine.now_us), "INFO", None, None, message))
+                lines.append(LogLine(format_time(world.now_us), "INFO", None, None, message))
             return JobLog(found.spec.name, lines[-last:] if last else lines)
 
     @operation(Role.OPERATOR)
     def kill(self, job: str) -> Killed:
         """End a job, or any other simulated process, by its name or its shown pid."""
-        with self.local.change() as machine:
-            process = _find_process(machine, job)
+        with self.local.change() as world:
+            node, process = self._find_process(world, job)
             killed = Killed(process.name, process.pid, list(process.holds))
-            found = next((j for j in machine.workload.jobs if j.process == process.number), None)
-            state = found.state if found else None
-            message = f"killed {process.name}"
-            machine.record("job-kill", killed.devices, message, job=process.name, state=state)
-            jobs.end_process(machine, process, "an operator killed it")
+            found = registry.job_behind(world, node, process.number)
+            event = events.JobKilled(process.name, found.state if found else None)
+            node.record(event, killed.devices, f"killed {process.name}")
+            jobs.end_process(world, node, process, "an operator killed it")
             return killed
 
     @operation(Role.OPERATOR)
-    def restart(self, job: str, devices: Which = None, *, virtual: bool = False) -> JobInfo:
-        """Run a job again from its checkpoint: on its own devices, unless others are given."""
-        with self.local.look() as machine:
-            found = _find_job(machine, job)
-        name, virtual = found.spec.name, virtual or found.virtual or self.local.caller.is_remote
-        with self.stand_in(name, virtual) as host, self.local.change() as machine:
-            found = _find_job(machine, name)
-            moved = None if devices is None else machine.select(devices)
-            on = moved or found.spec.devices
-            machine.record("job-restart", on, f"restarted {name}", job=name, state=found.state)
+    def restart(
+        self, job: str, devices: Which = None, *, to: str | None = None, virtual: bool = False
+    ) -> JobInfo:
+        """Run a job again from its checkpoint: where it was, or on other devices or nodes."""
+        local = self.local
+        with local.look() as world:
+            found = self._find_job(world, job)
+        name, virtual = found.spec.name, virtual or found.virtual or local.caller.is_remote
+        with local.stand_in(name, virtual) as host, local.change() as world:
+            found = self._find_job(world, name)
+            nodes = found.nodes if to is None else world.numbers_of(to)
+            if len(nodes) != found.spec.nodes:
+                message = f"The job needs {counted(found.spec.nodes, 'node')}, not {len(nodes)}."
+                raise BadInput("bad_node", message, "Name as many as it has.")
+            first = world.hold(nodes[0])
+            moved = None if devices is None else first.select(devices)
+            event = events.JobRestarted(name, found.state)
+            first.record(event, moved or found.spec.devices, f"restarted {name}")
             found.virtual = virtual
-            jobs.restart(machine, found, moved, host)
-            machine.settle()
-            return describe(machine, found)
+            jobs.restart(world, found, nodes, moved, host)
+            world.settle()
+            return describe(world, found)
 
-    def stand_in(self, name: str, virtual: bool) -> AbstractContextManager[HostProcess | None]:
-        if virtual or self.local.caller.is_remote:
-            return nullcontext()
-        return self.local.until_commit(stand_ins.started(self.local.path, name))
+    def _named_processes(self, world: World, key: str) -> list[tuple[Node, Process]]:
+        """Those with a name, or else a pid: on the nodes that were named, or that have jobs."""
+        named = self.local.named_nodes(world)
+        numbers = named or [r.number for r in world.rows() if r.summary.jobs or not r.number]
+        every = [(n, p) for n in map(world.node, numbers) for p in n.sip.state.processes]
+        by_name = [(node, process) for node, process in every if process.name == key]
+        return by_name or [(node, process) for node, process in every if str(process.pid) == key]
+
+    def _find_job(self, world: World, key: str) -> Job:
+        if job := registry.job_named(world, key):
+            return job
+        for node, process in self._named_processes(world, key):
+            if job := registry.job_behind(world, node, process.number):
+                return job
+        hint = suggest(key, (job.spec.name for job in registry.all_jobs(world)))
+        message = f"No job has the name or pid {key!r}."
+        raise NotFound("unknown_job", message, f"{hint}See `npu job list`.")
+
+    def _find_process(self, world: World, key: str) -> tuple[Node, Process]:
+        if (job := registry.job_named(world, key)) and job.is_live:
+            node = world.node(job.nodes[0])
+            process = node.sip.processes.get(job.placements[0].process)
+            assert process
+            return node, process
+        found = sorted(self._named_processes(world, key), key=lambda pair: pair[1].kind != "job")
+        if not found:
+            message = f"{key} is not live: its state is {self._find_job(world, key).state}."
+            raise NotFound("job_ended", message, "`npu job restart` runs it again.")
+        (node, process), pids = found[0], [str(process.pid) for _, process in found]
+        if process.kind != "job" and len({*pids}) > 1:
+            hint = f"Give one of their pids: {', '.join(pids)}."
+            raise BadInput("ambiguous_name", f"Several processes are named {key!r}.", hint)
+        if process.kind == "dead":
+            hint = f"Its memory returns only with `npu reset -i {next(iter(process.holds))}`."
+            raise NotFound("no_such_process", f"Process {process.pid} has already ended.", hint)
+        if process.kind != "job" and process.host and process.host.pid == process.pid:
+            message = f"Process {process.pid} is a program of this host, and no job."
+            raise NotReady("not_a_job", message, f"End it there: `kill {process.pid}`.")
+        return node, process
 
 
-def describe(machine: Machine, job: Job) -> JobInfo:
-    process = machine.sip.processes.get(job.process)
+def _line(world: World, entry: Entry) -> LogLine:
+    line = entry.expect(JobLine)
+    is_a_ranks = line.rank is not None
+    return LogLine(
+        format_time(entry.time_us),
+        entry.name,
+        line.rank,
+        entry.devices[0] if is_a_ranks else None,
+        entry.message,
+        world.name_of(entry.node) if is_a_ranks and world.node_count > 1 else None,
+        line.code,
+    )
+
+
+def describe(world: World, job: Job, seen_from: int | None = None) -> JobInfo:
+    own = next((p for p in job.placements if p.node == seen_from), job.placements[0])
+    process = world.node(own.node).sip.processes.get(own.process) if job.is_live else None
     return JobInfo(
         name=job.spec.name,
         kind=job.spec.kind,
         state=job.state,
         pid=process.pid if process else None,
         virtual=job.virtual,
+        nodes=[world.name_of(number) for number in job.nodes],
         devices=list(job.spec.devices),
-        memory_bytes=sum(process.holds.values()) if process else 0,
-        step=int(job.steps_at(machine.now_us)),
-        checkpoint_step=job.checkpoint_at(machine.now_us),
+        memory_bytes=sum(placement.memory_bytes for placement in job.placements),
+        step=int(job.steps_at(world.now_us)),
+        checkpoint_step=job.checkpoint_at(world.now_us),
         steps_per_s=float(f"{job.steps_per_s:.6g}"),
         nominal_steps_per_s=job.spec.steps_per_s,
         restarts=job.restarts,
@@ -180,37 +273,3 @@ def describe(machine: Machine, job: Job) -> JobInfo:
         error_code=job.error_code,
         reason=job.reason,
     )
-
-
-def _unknown(machine: Machine, key: str) -> NotFound:
-    hint = suggest(key, (job.spec.name for job in machine.workload.jobs)) + "See `npu job list`."
-    return NotFound("unknown_job", f"No job has the name or pid {key!r}.", hint)
-
-
-def _find_job(machine: Machine, key: str) -> Job:
-    numbers = [p.number for p in machine.sip.state.processes if str(p.pid) == key]
-    by_name = [job for job in machine.workload.jobs if job.spec.name == key]
-    by_pid = [job for job in machine.workload.jobs if job.process in numbers]
-    if not by_name and not by_pid:
-        raise _unknown(machine, key)
-    return (by_name or by_pid)[0]
-
-
-def _find_process(machine: Machine, key: str) -> Process:
-    processes = sorted(machine.sip.state.processes, key=lambda process: process.kind != "job")
-    found = [p for p in processes if p.name == key] or [p for p in processes if str(p.pid) == key]
-    if not found:
-        job = _find_job(machine, key)
-        hint = "`npu job restart` runs it again."
-        raise NotFound("job_ended", f"{key} is not live: its state is {job.state}.", hint)
-    process = found[0]
-    if process.kind != "job" and len({p.pid for p in found}) > 1:
-        hint = f"Give one of their pids: {', '.join(str(p.pid) for p in found)}."
-        raise BadInput("ambiguous_name", f"Several processes are named {key!r}.", hint)
-    if process.kind == "dead":
-        hint = f"Its memory returns only with `npu reset -i {next(iter(process.holds))}`."
-        raise NotFound("no_such_process", f"Process {process.pid} has already ended.", hint)
-    if process.kind != "job" and process.host and process.host.pid == process.pid:
-        message = f"Process {process.pid} is a program of this host, and no job."
-        raise NotReady("not_a_job", message, f"End it there: `kill {process.pid}`.")
-    return process

@@ -7,17 +7,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npucli.errors import BadInput
-from npucli.server import repairs
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.local import Pending, until, while_working
-from npucli.server.machine import Machine
-from npucli.server.names import check_name
+from npucli.names import check_name
+from npucli.node import repairs
+from npucli.node.node import Node
+from npucli.node.selection import Which
+from npucli.node.state import Part
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.server.records import Failure
-from npucli.server.state import Part
+from npucli.server.transactions import Pending, until, while_any, while_working
 from npucli.sip import admission, lifecycle
-from npucli.sip.state import DeviceState, Health, Isolation
+from npucli.sip.lifecycle import OUT_OF_REACH
+from npucli.sip.state import DeviceState, Isolation
+from npucli.store.journal import Command
+from npucli.store.nodes import Health
 from npucli.text import ranges
 from npucli.units import SECOND
+from npucli.world import jobs
+from npucli.world.world import World
 
 # These times are ours.
 _CLOSE_US = 2 * SECOND
@@ -26,6 +34,7 @@ _FORCE = "Stop that work first, or add --force to end it."
 
 
 class DeviceStatus(Struct, frozen=True, kw_only=True):
+    node: str
     id: int
     card: int
     chip: int
@@ -51,25 +60,26 @@ class Targets(Struct, frozen=True):
     passed_over: dict[int, Failure] = {}
 
 
-Act = Callable[[Machine], tuple[Targets, Pending]]
+Act = Callable[[World, Node], tuple[Targets, Pending]]
 
 
 class MaintenanceOperations(Operations):
+    subject = "maintenance"
+
     @operation(Role.READER)
     def reset_scope(self, devices: Which, *, force: bool = False) -> Outcome:
         """All the devices that a reset of these takes with it. It is refused as the reset is."""
-        with self.local.look() as machine:
-            return Outcome(statuses(machine, _reset_scope(machine, devices, force).devices))
+        return self._scope(lambda node: _reset_scope(node, devices, force).devices)
 
     @operation(Role.OPERATOR)
     def reset(self, devices: Which, *, force: bool = False) -> Outcome:
         """Reset devices with their HCCS groups. An isolated device resets alone."""
 
-        def act(machine: Machine) -> tuple[Targets, Pending]:
-            scope, asked = _reset_scope(machine, devices, force), machine.select(devices)
-            machine.record("reset", scope.devices, "reset", asked=asked, force=force)
-            repairs.begin_reset(machine, scope.devices)
-            return scope, while_working(scope.devices)
+        def act(world: World, node: Node) -> tuple[Targets, Pending]:
+            scope, asked = _reset_scope(node, devices, force), node.select(devices)
+            node.record(events.Reset(tuple(asked), force), scope.devices, "reset")
+            repairs.begin_reset(node, scope.devices)
+            return scope, while_working(node, scope.devices)
 
         return perform_timed(self, "the reset", act)
 
@@ -77,30 +87,30 @@ class MaintenanceOperations(Operations):
     def reboot(self) -> Outcome:
         """Reboot the server, which ends all work on it."""
 
-        def act(machine: Machine) -> tuple[Targets, Pending]:
-            everything = machine.select(None)
-            machine.record("reboot", everything, "rebooted the server")
-            repairs.begin_reboot(machine)
-            return Targets(everything), while_working(everything)
+        def act(world: World, node: Node) -> tuple[Targets, Pending]:
+            everything = node.select(None)
+            node.record(events.Rebooted(), everything, "rebooted the server")
+            jobs.end_all(world, node, "the server was rebooted")
+            repairs.begin_boot(node)
+            return Targets(everything), while_working(node, everything)
 
         return perform_timed(self, "the reboot", act)
 
     @operation(Role.READER)
     def close_scope(self, devices: Which, *, force: bool = False) -> Outcome:
         """The devices that would be closed. It is refused as the closing is."""
-        with self.local.look() as machine:
-            return Outcome(statuses(machine, _close_scope(machine, devices, force).devices))
+        return self._scope(lambda node: _close_scope(node, devices, force).devices)
 
     @operation(Role.OPERATOR)
     def close(self, devices: Which, *, force: bool = False) -> Outcome:
         """Free the devices' memory and unload their firmware."""
 
-        def act(machine: Machine) -> tuple[Targets, Pending]:
-            scope = _close_scope(machine, devices, force)
-            machine.record("close", scope.devices, "closed", force=force)
+        def act(world: World, node: Node) -> tuple[Targets, Pending]:
+            scope = _close_scope(node, devices, force)
+            node.record(events.Closed(force), scope.devices, "closed")
             for device in scope.devices:
-                lifecycle.close(machine.sip, device)
-            return scope, until(machine.now_us + _CLOSE_US)
+                lifecycle.close(node.sip, device)
+            return scope, until(node.now_us + _CLOSE_US)
 
         return perform_timed(self, "the closing", act)
 
@@ -108,30 +118,34 @@ class MaintenanceOperations(Operations):
     def isolate(self, devices: Which, *, reason: str = "an operator isolated it") -> Outcome:
         """Keep new work off devices. What runs there stays."""
         isolation = Isolation(by="operator", reason=check_name(reason, "reason"))
-        return self._set_isolation(devices, isolation, "isolate", f"isolated: {reason}")
+        return self._set_isolation(devices, isolation, events.Isolated(), f"isolated: {reason}")
 
     @operation(Role.OPERATOR)
     def release(self, devices: Which) -> Outcome:
         """Return isolated devices to service."""
-        return self._set_isolation(devices, None, "release", "released from isolation")
+        return self._set_isolation(devices, None, events.Released(), "released from isolation")
+
+    def _scope(self, devices_of: Callable[[Node], list[int]]) -> Outcome:
+        with self.local.look() as world:
+            nodes = self.local.target_nodes(world)
+            return Outcome([each for node in nodes for each in statuses(node, devices_of(node))])
 
     def _set_isolation(
-        self, devices: Which, isolation: Isolation | None, command: str, message: str
+        self, devices: Which, isolation: Isolation | None, command: Command, message: str
     ) -> Outcome:
-        def act(machine: Machine) -> tuple[Targets, Pending]:
-            selected = machine.select(devices)
-            machine.record(command, selected, message)
+        def act(world: World, node: Node) -> tuple[Targets, Pending]:
+            selected = node.select(devices)
+            node.record(command, selected, message)
             for device in selected:
-                machine.sip.devices[device].isolation = isolation
-            return Targets(selected), until(machine.now_us + _ISOLATE_US)
+                node.sip.devices[device].isolation = isolation
+            return Targets(selected), until(node.now_us + _ISOLATE_US)
 
         return perform_timed(self, "the scheduler", act)
 
     @operation(Role.READER)
     def card_scope(self, devices: Which, *, force: bool = False) -> Outcome:
         """All the devices that go with these devices' cards. It is refused as the repair is."""
-        with self.local.look() as machine:
-            return Outcome(statuses(machine, _card_scope(machine, devices, force)))
+        return self._scope(lambda node: _card_scope(node, devices, force))
 
     @operation(Role.OPERATOR)
     def repair(self, part: Part, devices: Which, *, force: bool = False) -> Outcome:
@@ -140,22 +154,20 @@ class MaintenanceOperations(Operations):
             hint = f"Choose {', '.join(get_args(Part))}."
             raise BadInput("bad_part", f"{part!r} is not a part.", hint)
 
-        def act(machine: Machine) -> tuple[Targets, Pending]:
-            scope = (
-                _card_scope(machine, devices, force) if part == "card" else machine.select(devices)
-            )
-            if part == "link" and not machine.definition.chip.links.network_port:
-                message = f"A {machine.definition.chip.name} has no link to reseat."
+        def act(world: World, node: Node) -> tuple[Targets, Pending]:
+            scope = _card_scope(node, devices, force) if part == "card" else node.select(devices)
+            if part == "link" and not node.definition.chip.links.network_port:
+                message = f"A {node.definition.chip.name} has no link to reseat."
                 raise BadInput("bad_part", message, "See `npu health` for what is wrong.")
-            machine.record("repair", scope, f"repaired: {part}", part=part, force=force)
-            return Targets(scope), until(repairs.begin_repair(machine, part, scope))
+            node.record(events.Repaired(part, force), scope, f"repaired: {part}")
+            return Targets(scope), until(repairs.begin_repair(node, part, scope))
 
         return perform_timed(self, "the repair", act)
 
 
-def targets(machine: Machine, which: Which, *unfit: DeviceState) -> Targets:
+def targets(node: Node, which: Which, *unfit: DeviceState) -> Targets:
     """Pass over the devices in an `unfit` state. If that leaves none, refuse."""
-    asked, sip = machine.select(which), machine.sip
+    asked, sip = node.select(which), node.sip
     refusals = {d: admission.not_ready(sip, d) for d in asked if sip.devices[d].state in unfit}
     if len(refusals) == len(asked):
         raise refusals[asked[0]]
@@ -164,63 +176,69 @@ def targets(machine: Machine, which: Which, *unfit: DeviceState) -> Targets:
 
 
 def perform_timed(group: Operations, what: str, act: Act) -> Outcome:
-    """Do timed work on some devices, and report how it left them."""
-    scope = Targets([])
+    """Do timed work on some devices of each node that was named, and report how it left them."""
+    scopes: dict[int, Targets] = {}
     started_us = 0
 
-    def begin(machine: Machine) -> Pending:
-        nonlocal scope, started_us
-        started_us = machine.now_us
-        scope, pending = act(machine)
-        return pending
+    def begin(world: World) -> Pending:
+        nonlocal started_us
+        started_us, pendings = world.now_us, []
+        for node in group.local.target_nodes(world):
+            scopes[node.number], pending = act(world, node)
+            pendings.append(pending)
+        return while_any(pendings)
 
-    def finish(machine: Machine) -> Outcome:
-        found = statuses(machine, [*scope.devices, *scope.passed_over])
-        devices = [replace(device, error=scope.passed_over.get(device.id)) for device in found]
-        return Outcome(devices, (machine.now_us - started_us) / 1e6)
+    def finish(world: World) -> Outcome:
+        devices = [
+            replace(device, error=scope.passed_over.get(device.id))
+            for number, scope in scopes.items()
+            for device in statuses(world.node(number), [*scope.devices, *scope.passed_over])
+        ]
+        return Outcome(devices, (world.now_us - started_us) / 1e6)
 
     return group.local.timed(what, begin, finish)
 
 
-def statuses(machine: Machine, devices: list[int]) -> list[DeviceStatus]:
+def statuses(node: Node, devices: list[int]) -> list[DeviceStatus]:
     return [
         DeviceStatus(
+            node=node.name,
             id=slot.id,
             card=slot.card,
             chip=slot.chip_id,
             bus_id=slot.bus_id,
-            state=machine.sip.devices[slot.id].state,
-            health=machine.sip.health(slot.id),
-            isolated=machine.sip.devices[slot.id].isolation is not None,
+            state=node.sip.devices[slot.id].state,
+            health=node.sip.health(slot.id),
+            isolated=node.sip.devices[slot.id].isolation is not None,
         )
-        for slot in machine.definition.slots
+        for slot in node.definition.slots
         if slot.id in devices
     ]
 
 
-def _reset_scope(machine: Machine, which: Which, force: bool) -> Targets:
-    reachable = targets(machine, which, "lost", "resetting")
+def _reset_scope(node: Node, which: Which, force: bool) -> Targets:
+    reachable = targets(node, which, *OUT_OF_REACH)
     asked = reachable.devices
-    scope = lifecycle.reset_scope(machine.sip, asked)
+    scope = lifecycle.reset_scope(node.sip, asked)
     if not force:
         hint = _FORCE
         if len(scope) > len(asked):
             alone = f"To reset it alone, first run `npu isolate -i {ranges(asked)}`."
             hint = f"The whole group resets together. {alone} Or: {hint[0].lower()}{hint[1:]}"
-        admission.require_idle(machine.sip, scope, hint)
+        admission.require_idle(node.sip, scope, hint)
     return replace(reachable, devices=scope)
 
 
-def _close_scope(machine: Machine, which: Which, force: bool) -> Targets:
-    scope, sip = targets(machine, which, "lost", "resetting", "loading", "halted"), machine.sip
+def _close_scope(node: Node, which: Which, force: bool) -> Targets:
+    scope, sip = targets(node, which, *OUT_OF_REACH, "loading", "halted"), node.sip
     for device in scope.devices:
         if not force and any(p.kind in ("job", "context") for p in sip.processes.on(device)):
             admission.require_idle(sip, [device], _FORCE, buffers_count=False)
     return scope
 
 
-def _card_scope(machine: Machine, which: Which, force: bool) -> list[int]:
-    scope = repairs.card_scope(machine, machine.select(which))
+def _card_scope(node: Node, which: Which, force: bool) -> list[int]:
+    scope = repairs.card_scope(node, node.select(which))
     if not force:
-        admission.require_idle(machine.sip, scope, _FORCE)
+        admission.require_idle(node.sip, scope, _FORCE)
     return scope

@@ -1,5 +1,7 @@
 """Device memory: buffers, their bytes, and who holds what."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import Struct
@@ -7,14 +9,19 @@ from msgspec import Struct
 from npucli.catalog.runtime_codes import MEMORY_FREE
 from npucli.errors import BadInput, NotFound, NotReady
 from npucli.host import processes as host
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.machine import Machine
-from npucli.server.names import check_name
+from npucli.names import check_name
+from npucli.node.node import Node
+from npucli.node.selection import Which
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.sip import admission
-from npucli.sip.memory import handle_name
+from npucli.sip.memory import handle_name, handle_number
 from npucli.sip.state import Process
-from npucli.store.blocks import Block, Kind
+from npucli.store.blocks import Block, Kind, node_of_handle
 from npucli.units import GIB, format_size
+from npucli.world.simulation import Simulation
+from npucli.world.world import World
 
 MAX_PRIORITY = 10
 MAX_TRANSFER_BYTES = 1 * GIB
@@ -22,6 +29,7 @@ MAX_TRANSFER_BYTES = 1 * GIB
 
 class Allocation(Struct, frozen=True, kw_only=True):
     handle: str
+    node: str
     device: int
     address: str
     size_bytes: int
@@ -68,6 +76,8 @@ class Written(Struct, frozen=True):
 
 
 class MemoryOperations(Operations):
+    subject = "memory"
+
     @operation(Role.OPERATOR)
     def allocate(
         self,
@@ -87,71 +97,78 @@ class MemoryOperations(Operations):
         if not 0 <= priority <= MAX_PRIORITY:
             hint = f"Give 0 to {MAX_PRIORITY}."
             raise BadInput("bad_priority", f"{priority} is not a priority.", hint)
-        with self.local.change(settle=False) as machine:
-            device = machine.select_one(device)
-            admission.require_memory(machine.sip, device)
-            block = machine.sip.memory.allocate(
+        with self.local.change(settle=False) as world:
+            node = self.local.one_node(world)
+            device = node.select_one(device)
+            admission.require_memory(node.sip, device)
+            block = node.sip.memory.allocate(
                 device,
                 size_bytes,
                 name=None if name is None else check_name(name),
-                owner=_owner(machine, pid, context, lease),
+                owner=_owner(world, node, pid, context, lease),
                 priority=priority,
             )
             if context is None:
                 message = f"allocated {handle_name(block.handle)}, {format_size(block.size)}"
-                machine.record("alloc", [device], message)
-            return _allocation(machine, block)
+                node.record(events.Allocated(), [device], message)
+            return _allocation(node, block)
 
     @operation(Role.OPERATOR)
     def free(self, handles: list[str]) -> Freed:
         """Free buffers: all of them, or none if one cannot be."""
-        with self.local.change(settle=False) as machine:
-            freed: dict[int | None, Allocation] = {}
-            for block in [machine.sip.memory.find(handle) for handle in handles]:
+        with self.local.change(settle=False) as world:
+            freed: dict[int | None, tuple[Node, Allocation]] = {}
+            holders = [(self._holder(world, handle), handle) for handle in handles]
+            for node, block in [(node, node.sip.memory.find(handle)) for node, handle in holders]:
                 if block.handle in freed:
                     message = f"{handle_name(block.handle)} is named twice, so nothing was freed."
                     raise NotFound("unknown_handle", message, "Name it once.", acl_code=MEMORY_FREE)
-                _require_freeable(machine, block)
-                freed[block.handle] = _free(machine, block)
-            return _freed(machine, list(freed.values()))
+                _require_freeable(node, block)
+                freed[block.handle] = node, _free(node, block)
+            return _freed(world, list(freed.values()))
 
     @operation(Role.OPERATOR)
     def free_all(self, devices: Which) -> Freed:
         """Free every buffer that `allocate` gave out on the devices. Jobs and runs keep theirs."""
-        with self.local.change(settle=False) as machine:
-            memory = machine.sip.memory
-            blocks = [
-                b for device in machine.select(devices) for b in memory.blocks.buffers(device)
-            ]
-            loose = [b for b in blocks if not (o := memory.owner_of(b)) or o.kind == "owner"]
-            return _freed(machine, [_free(machine, block) for block in loose])
+        with self.local.change(settle=False) as world:
+            freed = []
+            for node in self.local.target_nodes(world):
+                memory = node.sip.memory
+                blocks = [
+                    b for device in node.select(devices) for b in memory.blocks.buffers(device)
+                ]
+                loose = [b for b in blocks if not (o := memory.owner_of(b)) or o.kind == "owner"]
+                freed += [(node, _free(node, block)) for block in loose]
+            return _freed(world, freed)
 
     @operation(Role.READER)
     def buffers(self, devices: Which = None) -> Buffers:
         """The live buffers and their owners."""
-        with self.local.look() as machine:
-            blocks = machine.sip.memory.blocks
-            found = [block for d in machine.select(devices) for block in blocks.buffers(d)]
-            return Buffers([_allocation(machine, block) for block in found])
+        with self._showing(devices) as node:
+            blocks = node.sip.memory.blocks
+            found = [block for d in node.select(devices) for block in blocks.buffers(d)]
+            return Buffers([_allocation(node, block) for block in found])
 
     @operation(Role.READER)
     def buffer(self, handle: str) -> Allocation:
         """One live buffer."""
-        with self.local.look() as machine:
-            return _allocation(machine, machine.sip.memory.find(handle))
+        with self.local.look() as world:
+            node = self._holder(world, handle)
+            return _allocation(node, node.sip.memory.find(handle))
 
     @operation(Role.READER)
     def map(self, devices: Which = None) -> MemoryMap:
         """Every block and hole, in order of address."""
-        with self.local.look() as machine:
-            return MemoryMap([_map(machine, device) for device in machine.select(devices)])
+        with self._showing(devices) as node:
+            return MemoryMap([_map(node, device) for device in node.select(devices)])
 
     @operation(Role.OPERATOR)
     def write(self, handle: str, offset: int, data: bytes) -> Written:
         """Store bytes in a buffer."""
-        with self.local.change(settle=False) as machine:
-            block = _accessed(machine, handle, offset, len(data))
-            machine.sip.memory.contents.write(block.handle or 0, offset, data)
+        with self.local.change(settle=False) as world:
+            node = self._holder(world, handle)
+            block = _accessed(node, handle, offset, len(data))
+            node.sip.memory.contents.write(block.handle or 0, offset, data)
             return Written(handle_name(block.handle), offset, len(data))
 
     @operation(Role.OPERATOR)
@@ -161,34 +178,51 @@ class MemoryOperations(Operations):
             from npucli.server.wire import MAX_PART_BYTES
 
             _require_transfer(size, MAX_PART_BYTES)
-        with self.local.look() as machine:
-            block = _accessed(machine, handle, offset, size)
-            stored = machine.sip.memory.contents.read(block.handle or 0, offset, size)
-            return machine.driver.read_memory(block.device, block.address + offset, stored)
+        with self.local.look() as world:
+            node = self._holder(world, handle)
+            block = _accessed(node, handle, offset, size)
+            stored = node.sip.memory.contents.read(block.handle or 0, offset, size)
+            return node.driver.read_memory(block.device, block.address + offset, stored)
+
+    def _holder(self, world: World, handle: str) -> Node:
+        """A handle names one buffer in the whole world, so its node need not be said."""
+        if world.node_count > 1 and self.local.node is None:
+            number = node_of_handle(world.tables.database.connection, handle_number(handle))
+            return self.local.take(world, number or 0)
+        return self.local.one_node(world)
+
+    @contextmanager
+    def _showing(self, devices: Which) -> Iterator[Node]:
+        with self.local.look() as world:
+            node = self.local.one_node(world)
+            selected = None if devices is None else node.select(devices)
+            self.local.shows(world, "memory", [node.number], selected)
+            yield node
 
 
 def _owner(
-    machine: Machine, pid: int | None, context: str | None, lease: str | None
+    world: World, node: Node, pid: int | None, context: str | None, lease: str | None
 ) -> Process | None:
     if context is not None:
         from npucli.server.operations.contexts import find_context
 
-        return find_context(machine, context)
+        return find_context(node, context)
     if lease is not None:
-        from npucli.server.operations.leases import find_lease
+        from npucli.world import leases
 
-        return machine.sip.processes.leased_owner(lease, find_lease(machine, lease).name)
+        return node.sip.processes.leased_owner(lease, leases.find(world, lease).name)
     if pid is None:
         return None
     if found := host.find(pid):
-        return machine.sip.processes.owner(*found)
+        return node.sip.processes.owner(*found)
     raise NotFound("no_such_process", f"There is no process {pid}.", host.LIVE_PID_HINT)
 
 
-def _allocation(machine: Machine, block: Block) -> Allocation:
-    owner = machine.sip.memory.owner_of(block)
+def _allocation(node: Node, block: Block) -> Allocation:
+    owner = node.sip.memory.owner_of(block)
     return Allocation(
         handle=handle_name(block.handle),
+        node=node.name,
         device=block.device,
         address=f"0x{block.address:X}",
         size_bytes=block.requested or block.size,
@@ -199,8 +233,8 @@ def _allocation(machine: Machine, block: Block) -> Allocation:
     )
 
 
-def _require_freeable(machine: Machine, block: Block) -> None:
-    owner, handle = machine.sip.memory.owner_of(block), handle_name(block.handle)
+def _require_freeable(node: Node, block: Block) -> None:
+    owner, handle = node.sip.memory.owner_of(block), handle_name(block.handle)
     if owner and owner.kind == "job":
         message = f"{handle} belongs to {owner.name} (pid {owner.pid})."
         raise NotReady("buffer_in_use", message, f"End it with `npu job kill {owner.pid}`.")
@@ -209,33 +243,35 @@ def _require_freeable(machine: Machine, block: Block) -> None:
         raise NotReady("buffer_in_use", message, f"Only `npu reset -i {block.device}` frees it.")
 
 
-def _free(machine: Machine, block: Block) -> Allocation:
-    allocation, owner = _allocation(machine, block), machine.sip.memory.owner_of(block)
-    machine.sip.memory.free(block)
+def _free(node: Node, block: Block) -> Allocation:
+    allocation, owner = _allocation(node, block), node.sip.memory.owner_of(block)
+    node.sip.memory.free(block)
     if not owner or owner.kind != "context":
-        machine.record("free", [block.device], f"freed {allocation.handle}")
+        node.record(events.BufferFreed(), [block.device], f"freed {allocation.handle}")
     return allocation
 
 
-def _freed(machine: Machine, freed: list[Allocation]) -> Freed:
-    machine.sip.processes.forget_empty()
-    devices = tuple({allocation.device for allocation in freed})
-    if waiting := tuple(d for d in devices if machine.sip.devices[d].pending_pages):
-        from npucli.server import jobs
+def _freed(world: Simulation, freed: list[tuple[Node, Allocation]]) -> Freed:
+    # The scheduler may have a job that now fits.
+    must_settle = world.is_monitored or world.node_count > 1
+    for node, device in {(node, allocation.device) for node, allocation in freed}:
+        node.sip.processes.forget_empty()
+        if node.sip.devices[device].pending_pages:
+            from npucli.world import jobs
 
-        jobs.release_devices(machine, waiting)
-    # A drill's scheduler may have a job that now fits.
-    if waiting or machine.in_drill:
-        machine.settle()
-    return Freed(freed)
+            jobs.release_devices(node, (device,))
+            must_settle = True
+    if must_settle:
+        world.settle()
+    return Freed([allocation for _, allocation in freed])
 
 
-def _map(machine: Machine, device: int) -> DeviceMap:
-    memory = machine.sip.memory
+def _map(node: Node, device: int) -> DeviceMap:
+    memory = node.sip.memory
     free, largest = memory.free_bytes(device), memory.largest_free_bytes(device)
     return DeviceMap(
         id=device,
-        total_bytes=machine.definition.slots[device].memory_bytes,
+        total_bytes=node.definition.slots[device].memory_bytes,
         free_bytes=free,
         largest_free_bytes=largest,
         fragmentation=round(1 - largest / free, 4) if free else 0.0,
@@ -252,9 +288,9 @@ def _map(machine: Machine, device: int) -> DeviceMap:
     )
 
 
-def _accessed(machine: Machine, handle: str, offset: int, size: int) -> Block:
-    block = machine.sip.memory.find(handle)
-    admission.require_state(machine.sip, block.device, "ready")
+def _accessed(node: Node, handle: str, offset: int, size: int) -> Block:
+    block = node.sip.memory.find(handle)
+    admission.require_state(node.sip, block.device, "ready")
     length = block.requested or block.size
     if offset < 0 or size < 0 or offset + size > length:
         message = f"{size} bytes at offset {offset} do not lie within {handle}'s {length} bytes."

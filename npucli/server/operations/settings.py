@@ -5,12 +5,17 @@ from collections.abc import Callable
 from npucli.catalog.versions import TorchStack, check_version, load_software, torch_for
 from npucli.driver import defects, heat
 from npucli.errors import BadInput
-from npucli.server.interface import Operations, Role, Which, operation
-from npucli.server.local import Pending, until
-from npucli.server.machine import Machine
+from npucli.node.node import Node
+from npucli.node.selection import Which
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.server.operations.maintenance import Outcome, Targets, perform_timed, targets
+from npucli.server.transactions import Pending, until
 from npucli.sip import admission
+from npucli.sip.lifecycle import OUT_OF_REACH
 from npucli.units import MINUTE, SECOND
+from npucli.world.world import World
 
 # These times are ours.
 _SETTING_US = 2 * SECOND
@@ -23,17 +28,19 @@ class Changed(Outcome, frozen=True, kw_only=True):
 
 
 class SettingOperations(Operations):
+    subject = "settings"
+
     @operation(Role.OPERATOR)
     def power_cap(self, devices: Which, watts: float | None) -> Changed:
         """Limit each chip's draw by slowing its clock. None lifts the limit."""
 
-        def apply(machine: Machine, device: int) -> None:
-            chip = machine.definition.chip
+        def apply(node: Node, device: int) -> None:
+            chip = node.definition.chip
             least_w = heat.power_w(chip, 1.0, heat.SLOWEST)
             if watts is not None and not least_w <= watts <= chip.power.max_w:
                 hint = f"A {chip.name} takes {least_w + 0.05:.1f} to {chip.power.max_w:g} W."
                 raise BadInput("bad_setting", f"{watts:g} W is not a possible cap.", hint)
-            machine.driver.set_power_cap(device, watts)
+            node.driver.set_power_cap(device, watts)
 
         return self._set("power-cap", "none" if watts is None else f"{watts:g} W", devices, apply)
 
@@ -41,12 +48,12 @@ class SettingOperations(Operations):
     def core_mask(self, devices: Which, cores: list[int]) -> Changed:
         """Take these AI cores out of use, and return all others to it."""
 
-        def apply(machine: Machine, device: int) -> None:
-            count = machine.definition.chip.cores.ai_cores
+        def apply(node: Node, device: int) -> None:
+            count = node.definition.chip.cores.ai_cores
             if not {*cores} < {*range(count)}:
                 hint = f"The cores are 0 to {count - 1}, and one must stay."
                 raise BadInput("bad_setting", "Those cores cannot be masked.", hint)
-            machine.driver.set_masked_cores(device, cores)
+            node.driver.set_masked_cores(device, cores)
 
         return self._set("core-mask", ",".join(map(str, cores)) or "none", devices, apply)
 
@@ -54,8 +61,8 @@ class SettingOperations(Operations):
     def ecc(self, devices: Which, enabled: bool) -> Changed:
         """Switch ECC. Without it, memory errors are neither corrected nor reported."""
 
-        def apply(machine: Machine, device: int) -> None:
-            machine.driver.set_ecc(device, enabled)
+        def apply(node: Node, device: int) -> None:
+            node.driver.set_ecc(device, enabled)
 
         return self._set("ecc", "on" if enabled else "off", devices, apply)
 
@@ -63,8 +70,8 @@ class SettingOperations(Operations):
     def mount(self, devices: Which) -> Changed:
         """Mount devices in the workload's container."""
 
-        def apply(machine: Machine, device: int) -> None:
-            defects.apply_remedy(machine.driver, device, "mount")
+        def apply(node: Node, device: int) -> None:
+            defects.apply_remedy(node.driver, device, "mount")
 
         return self._set("mounted", "on", devices, apply)
 
@@ -73,10 +80,10 @@ class SettingOperations(Operations):
         """Install a driver. Firmware or a toolkit that does not accept it then fails."""
         version = check_version(version)
 
-        def install(machine: Machine) -> str:
+        def install(node: Node) -> str:
             hint = "A driver cannot be replaced while it is in use: stop that work first."
-            admission.require_idle(machine.sip, machine.select(None), hint, buffers_count=False)
-            machine.driver.set_version(version)
+            admission.require_idle(node.sip, node.select(None), hint, buffers_count=False)
+            node.driver.set_version(version)
             return version
 
         return self._install("driver-version", install)
@@ -86,9 +93,9 @@ class SettingOperations(Operations):
         """Install a CANN toolkit: with None, the newest that accepts the driver."""
         from npucli.catalog.presets import find_toolkit
 
-        def install(machine: Machine) -> str:
-            machine.sip.state.toolkit = find_toolkit(version, machine.driver.version)
-            return machine.sip.state.toolkit.version
+        def install(node: Node) -> str:
+            node.sip.state.toolkit = find_toolkit(version, node.driver.version)
+            return node.sip.state.toolkit.version
 
         return self._install("toolkit-version", install)
 
@@ -99,8 +106,8 @@ class SettingOperations(Operations):
         if version is not None:
             software.toolkit_for(version)
 
-        def install(machine: Machine) -> str:
-            stack, state = _torch_stack(machine), machine.sip.state
+        def install(node: Node) -> str:
+            stack, state = _torch_stack(node), node.sip.state
             releases = software.torch_npu[stack.toolkit]
             fitting = (release for release in releases if torch_for(release) == stack.torch)
             state.torch_npu_version = version or next(fitting, releases[-1])
@@ -113,48 +120,48 @@ class SettingOperations(Operations):
         """Install a PyTorch: with None, the one that the node's torch_npu needs."""
         wanted = None if version is None else check_version(version)
 
-        def install(machine: Machine) -> str:
-            machine.sip.state.torch_version = wanted or torch_for(_torch_stack(machine).torch_npu)
-            return machine.sip.state.torch_version
+        def install(node: Node) -> str:
+            node.sip.state.torch_version = wanted or torch_for(_torch_stack(node).torch_npu)
+            return node.sip.state.torch_version
 
         return self._install("torch-version", install)
 
     @operation(Role.READER)
     def torch_stack(self) -> TorchStack:
         """The versions that `import torch_npu` meets."""
-        with self.local.look() as machine:
-            return _torch_stack(machine)
+        with self._look_at_node() as node:
+            return _torch_stack(node)
 
     def _set(
-        self, setting: str, value: str, which: Which, apply: Callable[[Machine, int], None]
+        self, setting: str, value: str, which: Which, apply: Callable[[Node, int], None]
     ) -> Changed:
-        def act(machine: Machine) -> tuple[Targets, Pending]:
-            scope = targets(machine, which, "lost", "resetting")
+        def act(world: World, node: Node) -> tuple[Targets, Pending]:
+            scope = targets(node, which, *OUT_OF_REACH)
             for device in scope.devices:
-                apply(machine, device)
+                apply(node, device)
             message = f"set {setting} to {value}"
-            machine.record("set", scope.devices, message, setting=setting, value=value)
-            return scope, until(machine.now_us + _SETTING_US)
+            node.record(events.SettingChanged(setting, value), scope.devices, message)
+            return scope, until(node.now_us + _SETTING_US)
 
         done = perform_timed(self, "the setting", act)
         return Changed(done.devices, done.simulated_s, setting=setting, value=value)
 
-    def _install(self, setting: str, install: Callable[[Machine], str]) -> Changed:
+    def _install(self, setting: str, install: Callable[[Node], str]) -> Changed:
         value = ""
 
-        def act(machine: Machine) -> tuple[Targets, Pending]:
+        def act(world: World, node: Node) -> tuple[Targets, Pending]:
             nonlocal value
-            value = install(machine)
-            machine.record("set", [], f"set {setting} to {value}", setting=setting, value=value)
-            return Targets(machine.select(None)), until(machine.now_us + _INSTALL_US)
+            value = install(node)
+            node.record(events.SettingChanged(setting, value), [], f"set {setting} to {value}")
+            return Targets(node.select(None)), until(node.now_us + _INSTALL_US)
 
         done = perform_timed(self, "the installation", act)
         return Changed(done.devices, done.simulated_s, setting=setting, value=value)
 
 
-def _torch_stack(machine: Machine) -> TorchStack:
-    software, state = load_software(), machine.sip.state
-    first = software.torch_npu[machine.definition.toolkit.version][-1]
+def _torch_stack(node: Node) -> TorchStack:
+    software, state = load_software(), node.sip.state
+    first = software.torch_npu[node.definition.toolkit.version][-1]
     torch_npu = state.torch_npu_version or first
     return TorchStack(
         toolkit=state.toolkit.version,

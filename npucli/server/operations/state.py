@@ -6,25 +6,27 @@ from contextlib import ExitStack, closing, contextmanager
 
 from msgspec import Struct
 
+from npucli.catalog.clusters import Cluster
 from npucli.catalog.servers import Definition
-from npucli.driver import defects
 from npucli.errors import BadInput, StateError
 from npucli.host.folders import scratch_folder
-from npucli.server import cloning, jobs, setup
-from npucli.server.clock import Clock, HostTime, Mode
-from npucli.server.cloning import Scene
-from npucli.server.interface import Operations, Role, operation
-from npucli.server.machine import Machine
-from npucli.server.names import check_name
+from npucli.names import check_name
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
 from npucli.server.operations.devices import ServerInfo, describe
-from npucli.server.operations.jobs import JobOperations
-from npucli.server.state import JobSpec
-from npucli.sip import audit
 from npucli.store import schema, snapshots
 from npucli.store.database import Database, damaged
-from npucli.store.documents import Documents
 from npucli.store.receipts import Receipts
+from npucli.store.tables import Tables
 from npucli.units import format_time
+from npucli.world import building, cloning, jobs, leases, registry
+from npucli.world.audit import problems_of
+from npucli.world.clock import HostTime, Mode
+from npucli.world.cloning import Scene
+from npucli.world.simulation import Simulation
+from npucli.world.state import JobSpec
+from npucli.world.world import World
 
 
 class Audit(Struct, frozen=True):
@@ -46,6 +48,8 @@ class SnapshotList(Struct, frozen=True):
 
 
 class StateOperations(Operations):
+    subject = "state"
+
     @operation(Role.READER)
     def exists(self) -> bool:
         """Whether there is a server that `init` would replace. It makes none."""
@@ -70,27 +74,57 @@ class StateOperations(Operations):
         scene: Scene | None = None,
         keep_pids: bool = False,
     ) -> ServerInfo:
-        """Make the server, with jobs `running` or a cloned `scene`. An old one needs `replace`."""
-        local = self.local
-        if keep_pids and local.caller.is_remote:
+        """Make one server, with jobs `running` or a cloned `scene`. An old one needs `replace`."""
+        cluster, scenes = Cluster.of(definition), [scene] if scene else []
+        with self._making(cluster, clock, cold, False, scenes, keep_pids) as (world, stack):
+            for spec in running or []:
+                host = stack.enter_context(self.local.stand_in(check_name(spec.name), virtual))
+                jobs.start(world, spec, [0], host)
+            world.settle()
+            building.warm_up(world, [world.node(0)])
+            return self._install(world, replace)
+
+    @operation(Role.DIRECTOR)
+    def init_cluster(
+        self,
+        cluster: Cluster,
+        *,
+        clock: Mode = "real",
+        cold: bool = False,
+        busy: bool = False,
+        replace: bool = False,
+        scenes: list[Scene] | None = None,
+        keep_pids: bool = False,
+    ) -> ServerInfo:
+        """Make a world of several nodes, and describe its first. `scenes` are by node."""
+        with self._making(cluster, clock, cold, busy, scenes or [], keep_pids) as (world, _):
+            return self._install(world, replace)
+
+    @contextmanager
+    def _making(
+        self,
+        cluster: Cluster,
+        clock: Mode,
+        cold: bool,
+        busy: bool,
+        scenes: list[Scene],
+        keep_pids: bool,
+    ) -> Iterator[tuple[Simulation, ExitStack]]:
+        """A world that is built apart, so that a bad request leaves not even an empty file."""
+        caller = self.local.caller
+        if keep_pids and caller.is_remote:
             message = "A daemon's server cannot show pids that may be those of its clients."
             raise BadInput("bad_usage", message, "Drop --keep-pids.")
         with ExitStack() as stack:
-            # Built apart first, so that a bad request leaves not even an empty file.
-            fresh = stack.enter_context(closing(Database.blank(local.path)))
+            fresh = stack.enter_context(closing(Database.blank(self.local.path)))
             with fresh.write():
-                machine = setup.build(
-                    fresh, definition, clock_mode=clock, cold=cold, actor=local.actor
+                world = building.build(
+                    fresh, cluster, clock_mode=clock, cold=cold, busy=busy, actor=caller.name
                 )
-                if scene:
-                    cloning.stage(machine, scene, keep_pids=keep_pids)
-                for spec in running or []:
-                    machine.select(list(spec.devices))
-                    stand_in = JobOperations(local).stand_in(check_name(spec.name), virtual)
-                    jobs.start(machine, spec, stack.enter_context(stand_in))
-                machine.settle()
-                defects.settle_heat(machine.driver, machine.now_us)
-                return self._install(machine, replace)
+                for number, scene in zip(range(world.node_count), scenes, strict=False):
+                    cloning.stage(world, world.node(number), scene, keep_pids=keep_pids)
+                    building.warm_up(world, [world.node(number)])
+                yield world, stack
 
     @operation(Role.READER)
     def check(self) -> Audit:
@@ -100,8 +134,8 @@ class StateOperations(Operations):
             problems = database.integrity_problems()
             version = schema.format_version(database.connection)
         if not problems:
-            with self.local.look() as machine:
-                problems = list(audit.problems(machine.sip))
+            with self.local.look() as world:
+                problems = list(problems_of(world))
         return Audit(not problems, version, problems)
 
     @operation(Role.DIRECTOR)
@@ -147,9 +181,9 @@ class StateOperations(Operations):
     def _caught_up_copy(self) -> Iterator[Database]:
         with closing(self.local.database().in_memory()) as copy:
             with copy.write():
-                machine = self.local.machine_in(copy)
-                machine.catch_up()
-                machine.documents.save()
+                world = self.local.world_in(copy)
+                world.catch_up()
+                world.save()
                 Receipts(copy.connection).clear()
             yield copy
 
@@ -160,42 +194,42 @@ class StateOperations(Operations):
             message = error.message.replace(path, "The snapshot")
             raise StateError(error.code, message, "The server is unchanged. Use another.") from None
         with closing(source), source.write():
-            machine = Machine(source, Documents(source), self.local.actor)
-            if problems := source.integrity_problems() or list(audit.problems(machine.sip)):
+            world = Simulation(Tables(source), self.local.caller.name)
+            if problems := source.integrity_problems() or list(problems_of(world)):
                 raise damaged("The snapshot", problems[0])
             # Time goes on from the snapshot's own, and none of its processes is on this host.
-            machine.clock.host = HostTime.now() if machine.clock.mode == "real" else None
-            for process in list(machine.sip.state.processes):
-                if process.kind == "context":
-                    machine.sip.processes.end(process)
-                else:
-                    machine.sip.processes.disown(process)
-            machine.leases.held.clear()
-            for job in machine.workload.jobs:
+            world.clock.host = HostTime.now() if world.clock.mode == "real" else None
+            for node in map(world.touch, range(world.node_count)):
+                for process in list(node.sip.state.processes):
+                    if process.kind == "context":
+                        node.sip.processes.end(process)
+                    else:
+                        node.sip.processes.disown(process)
+            leases.held(world).clear()
+            for job in registry.all_jobs(world):
                 job.virtual = True
-            machine.record("snapshot-restore", [], f"restored the snapshot {name}")
-            return self._install(machine, replace=True)
+            world.record(events.SnapshotRestored(), f"restored the snapshot {name}")
+            return self._install(world, replace=True)
 
-    def _install(self, machine: Machine, replace: bool) -> ServerInfo:
-        """Make a machine that was prepared in memory this state's server, in one transaction."""
-        machine.settle()
-        machine.documents.save()
+    def _install(self, world: Simulation, replace: bool) -> ServerInfo:
+        """Make a world that was prepared in memory this state's server, in one transaction."""
+        world.settle()
+        world.save()
         database = self.local.database(create=True)
         with self.local.writing(database):
             if database.holds_server() and not replace:
                 message = f"{self.local.path} already holds a server."
                 raise BadInput("state_exists", message, "Add --yes to replace it.")
-            database.take_rows(machine.database)
-        return describe(machine, machine.select(None))
+            database.take_rows(world.tables.database)
+        return describe(world, world.node(0), world.node(0).select(None))
 
 
 def _snapshot(name: str, path: str) -> Snapshot:
     server = time = None
     try:
-        with closing(Database.inspect(path)) as database, database.read():
-            documents = Documents(database)
-            server = documents.get("definition", Definition).name
-            time = format_time(documents.get("clock", Clock).now_us)
+        with closing(snapshots.load(path)) as database:
+            world = World(Tables(database))
+            server, time = world.name, format_time(world.now_us)
     except StateError:
         pass
     return Snapshot(name=name, server=server, time=time, size_bytes=os.path.getsize(path))

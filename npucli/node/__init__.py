@@ -1,0 +1,1 @@
+"""One simulated machine: its devices, its processes, its power and its repairs."""

@@ -1,0 +1,82 @@
+"""The verdict on each device of a node, and the node's row in the table of nodes."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from npucli.node.node import Node
+from npucli.sip import admission, escalation, reporting
+from npucli.store.nodes import Health, NodeRow, Summary
+from npucli.text import aimed
+
+# From the best to the worst. A device that cannot be read may be worse off than one that warns.
+HEALTH_ORDER: tuple[Health, ...] = ("OK", "Warning", "UNKNOWN", "Alarm", "Critical")
+
+
+class Verdict(Struct, frozen=True):
+    id: int
+    verdict: Health
+    reason: str
+    next_step: str | None = None
+    node: str = ""
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=lambda verdict: HEALTH_ORDER.index(verdict.verdict))
+
+
+def verdict_on(node: Node, device: int) -> Verdict:
+    found = max(_concerns(node, device), key=lambda concern: HEALTH_ORDER.index(concern[0]))
+    return Verdict(device, *found, node.name)
+
+
+def _concerns(node: Node, device: int) -> Iterator[tuple[Health, str, str | None]]:
+    """All that could be said of a device. Among equals, the first is the most telling."""
+    record, sensors = node.sip.devices[device], node.driver.sensors(device, node.now_us)
+    active = [error.meaning for error in reporting.active(node.sip.log, device)]
+    if record.state == "lost":
+        yield "Critical", "it is lost", admission.next_step("lost", device)
+    for meaning in (meaning for meaning in active if meaning.severity):
+        yield reporting.health_of(meaning.severity), meaning.label, aimed(meaning.advice, [device])
+    if record.state != "ready":
+        level: Health = "Critical" if record.state in ("halted", "off") else "Warning"
+        yield level, f"it is {record.state}", admission.next_step(record.state, device)
+    elif sensors is None:
+        yield "UNKNOWN", "its queries fail", f"Reset it: `npu reset -i {device}`."
+    if sensors and sensors.throttled_by == "temperature":
+        reason = f"throttled to {sensors.clock_mhz} MHz at {sensors.temperature_c:.0f} C"
+        yield "Warning", reason, f"Fix the cooling: `npu repair fan -i {device}`."
+    if record.isolation:
+        step = f"Test it with `npu diag -i {device}`, then `npu isolate --undo -i {device}`."
+        yield "Warning", f"isolated: {record.isolation.reason}", step
+    if escalation.is_cordoned(record):
+        step = "It takes jobs again once its link has been up for a minute."
+        yield "Warning", "it takes no new jobs", step
+    yield "OK", "ready", None
+
+
+def summarise(node: Node, row: NodeRow) -> NodeRow:
+    sip, slots = node.sip, node.definition.slots
+    verdicts = [verdict_on(node, slot.id) for slot in slots]
+    first, jobs = worst(verdicts), [p for p in sip.state.processes if p.kind == "job"]
+    taken = {device for job in jobs for device in job.holds}
+    summary = Summary(
+        state=node.state,
+        health=first.verdict,
+        reason=None if first.verdict == "OK" else f"device {first.id}: {first.reason}",
+        chip=node.definition.chip.name,
+        devices_total=len(slots),
+        devices_healthy=sum(verdict.verdict == "OK" for verdict in verdicts),
+        free_devices=tuple(
+            s.id for s in slots if s.id not in taken and not admission.job_refusal(sip, s.id)
+        ),
+        schedulable=node.state == "up" and node.chassis.cordon is None,
+        cordon_reason=node.chassis.cordon,
+        errors=len(sip.log.errors),
+        jobs=len(jobs),
+        load_percent=round(100 * sum(sip.processes.loads().values()) / len(slots)),
+        memory_used_bytes=sum(record.used_bytes for record in sip.devices),
+        memory_total_bytes=sum(slot.memory_bytes for slot in slots),
+    )
+    has_guests = any(process.host or process.lease for process in sip.state.processes)
+    return NodeRow(row.number, row.name, row.group, has_guests, summary)

@@ -1,0 +1,75 @@
+"""One node as a transaction sees it. Each of its documents is read when first needed."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TypeVar
+
+from npucli.catalog.servers import Definition
+from npucli.driver.device import Driver
+from npucli.driver.state import Hardware
+from npucli.node import selection
+from npucli.node.selection import Which
+from npucli.node.state import Chassis, Workshop
+from npucli.sip.manager import Sip
+from npucli.store.documents import WORLD
+from npucli.store.journal import Event
+from npucli.store.nodes import NodeRow, NodeState
+from npucli.store.tables import Tables
+
+T = TypeVar("T")
+
+
+def definition_key(group: int) -> str:
+    return f"definition/{group}"
+
+
+class Node:
+    def __init__(
+        self, tables: Tables, row: NodeRow, now_us: Callable[[], int], actor: str | None
+    ) -> None:
+        self.tables = tables
+        self.number, self.name = row.number, row.name
+        self.definition = tables.documents.constant(WORLD, definition_key(row.group), Definition)
+        self._now_us = now_us
+        self._actor = actor
+
+    def document(self, key: str, kind: type[T]) -> T:
+        """One of this node's documents. What is changed in it is saved with the transaction."""
+        return self.tables.documents.get(self.number, key, kind)
+
+    @cached_property
+    def driver(self) -> Driver:
+        return Driver(self.definition, self.number, self.document("hardware", Hardware))
+
+    @cached_property
+    def sip(self) -> Sip:
+        return Sip(self.driver, self.tables, self._now_us)
+
+    @cached_property
+    def chassis(self) -> Chassis:
+        return self.document("chassis", Chassis)
+
+    @cached_property
+    def workshop(self) -> Workshop:
+        return self.document("workshop", Workshop)
+
+    @property
+    def now_us(self) -> int:
+        return self._now_us()
+
+    @property
+    def state(self) -> NodeState:
+        if self.chassis.is_off:
+            return "off"
+        return "rebooting" if (self.chassis.boots_us or 0) > self.now_us else "up"
+
+    def record(self, event: Event, devices: Iterable[int], message: str) -> None:
+        """Write in the journal. A command is the caller's."""
+        actor = self._actor if event.journal_kind == "command" else None
+        self.tables.journal.append(self.now_us, event, self.number, devices, message, actor=actor)
+
+    def select(self, which: Which) -> list[int]:
+        return selection.select(self.definition, which)
+
+    def select_one(self, which: Which) -> int:
+        return selection.select_one(self.definition, which)

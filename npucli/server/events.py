@@ -1,0 +1,119 @@
+"""What the journal says that a caller did. Grading, logs and the faces read these."""
+
+from npucli.node.state import Part
+from npucli.store.journal import Command
+
+
+class Allocated(Command, frozen=True, tag="alloc"):
+    pass
+
+
+class BufferFreed(Command, frozen=True, tag="free"):
+    pass
+
+
+class ContextOpened(Command, frozen=True, tag="context-open"):
+    pass
+
+
+class Ran(Command, frozen=True, tag="run"):
+    pass
+
+
+class ClockAdvanced(Command, frozen=True, tag="clock-advance"):
+    pass
+
+
+class ClockSet(Command, frozen=True, tag="clock-set"):
+    pass
+
+
+class SnapshotRestored(Command, frozen=True, tag="snapshot-restore"):
+    pass
+
+
+class ErrorsCleared(Command, frozen=True, tag="errors-clear"):
+    log: bool
+    ecc: bool
+
+
+class Diagnosed(Command, frozen=True, tag="diag"):
+    level: int
+
+
+class FirmwareLoaded(Command, frozen=True, tag="fw-load"):
+    version: str
+
+
+class FirmwareRolledBack(FirmwareLoaded, frozen=True, tag="fw-rollback"):
+    pass
+
+
+class FirmwareStaged(FirmwareLoaded, frozen=True, tag="fw-stage"):
+    pass
+
+
+class JobStarted(Command, frozen=True, tag="job-start"):
+    job: str
+
+
+class JobKilled(Command, frozen=True, tag="job-kill"):
+    job: str
+    # The state that it was in. None is a process that was no job.
+    state: str | None
+
+
+class JobRestarted(JobKilled, frozen=True, tag="job-restart"):
+    pass
+
+
+class Reset(Command, frozen=True, tag="reset"):
+    # The entry's devices are all that reset with these.
+    asked: tuple[int, ...]
+    force: bool
+
+
+class Rebooted(Command, frozen=True, tag="reboot"):
+    pass
+
+
+class Closed(Command, frozen=True, tag="close"):
+    force: bool
+
+
+class Isolated(Command, frozen=True, tag="isolate"):
+    pass
+
+
+class Released(Command, frozen=True, tag="release"):
+    pass
+
+
+class Repaired(Command, frozen=True, tag="repair"):
+    part: Part
+    force: bool
+
+
+class SettingChanged(Command, frozen=True, tag="set"):
+    setting: str
+    value: str
+
+
+class Cordoned(Command, frozen=True, tag="cordon"):
+    pass
+
+
+class Drained(Command, frozen=True, tag="drain"):
+    pass
+
+
+class Uncordoned(Command, frozen=True, tag="uncordon"):
+    pass
+
+
+class PoweredOff(Command, frozen=True, tag="power-off"):
+    pass
+
+
+class PoweredOn(Command, frozen=True, tag="power-on"):
+    pass

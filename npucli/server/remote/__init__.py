@@ -1,0 +1,1 @@
+"""A server behind a daemon."""

@@ -1,0 +1,43 @@
+"""What sip writes in the journal."""
+
+from npucli.sip.state import DeviceState
+from npucli.store.journal import Event
+
+
+class StateChanged(Event, frozen=True, tag="state"):
+    state: DeviceState
+
+
+class Raised(Event, frozen=True, tag="raised"):
+    event: str
+    event_id: int | None
+    severity: int
+    count: int
+
+
+class Recovered(Raised, frozen=True, tag="recovered"):
+    pass
+
+
+class PageRetired(Event, frozen=True, tag="page-retired"):
+    pass
+
+
+class FirmwareProgress(Event, frozen=True, tag="firmware"):
+    pass
+
+
+class Separated(Event, frozen=True, tag="isolated"):
+    """An escalation rule has isolated the device."""
+
+
+class SeparationEnded(Event, frozen=True, tag="released"):
+    pass
+
+
+class PreSeparated(Event, frozen=True, tag="cordoned"):
+    """The device takes no new jobs while an event lasts."""
+
+
+class PreSeparationEnded(Event, frozen=True, tag="uncordoned"):
+    pass

@@ -1,0 +1,81 @@
+"""What the world writes in the journal."""
+
+from typing import ClassVar
+
+from npucli.catalog.effects import Remedy
+from npucli.store.journal import Command, Event, Kind
+from npucli.world.state import JobState
+
+
+class Made(Command, frozen=True, tag="init"):
+    pass
+
+
+class Cloned(Command, frozen=True, tag="clone"):
+    keep_pids: bool
+
+
+class JobLine(Event, frozen=True):
+    """A line of a job's log. Its tag is its level."""
+
+    journal_kind: ClassVar[Kind] = "job"
+    job: str
+    rank: int | None = None
+    # The runtime's error code, in a line that reports one.
+    code: int | None = None
+    # The state in which the job has ended, in its last line.
+    ended: JobState | None = None
+    # Set where an operator stopped a job that was running on these devices, of these nodes.
+    interrupted_on: tuple[int, ...] | None = None
+    interrupted_nodes: tuple[int, ...] = (0,)
+
+
+class JobNote(JobLine, frozen=True, tag="INFO"):
+    pass
+
+
+class JobWarning(JobLine, frozen=True, tag="WARNING"):
+    pass
+
+
+class JobError(JobLine, frozen=True, tag="ERROR"):
+    pass
+
+
+class ProcessEnded(Event, frozen=True, tag="process-ended"):
+    """A process that was no job."""
+
+
+class CauseEvent(Event, frozen=True):
+    journal_kind: ClassVar[Kind] = "cause"
+    # Its number on its node.
+    cause: int
+    kind: str
+    variant: str
+    # The least that ends it.
+    remedy: Remedy
+
+
+class Armed(CauseEvent, frozen=True, tag="inject"):
+    pass
+
+
+class Struck(CauseEvent, frozen=True, tag="struck"):
+    pass
+
+
+class Passed(CauseEvent, frozen=True, tag="passed"):
+    pass
+
+
+class Cured(CauseEvent, frozen=True, tag="cured"):
+    pass
+
+
+class AlertFired(Event, frozen=True, tag="alert"):
+    alert: str
+    job: str | None
+
+
+class AlertResolved(AlertFired, frozen=True, tag="alert-resolved"):
+    pass

@@ -1,0 +1,70 @@
+"""How far off an injected fault's symptom is, found by running what it can touch ahead."""
+
+from collections.abc import Callable
+
+from npucli.node.node import Node
+from npucli.sip import reporting
+from npucli.store.documents import WORLD
+from npucli.store.due import Queue
+from npucli.units import DAY
+from npucli.world import registry
+from npucli.world.simulation import Simulation
+from npucli.world.state import Cause
+from npucli.world.world import World
+
+_FORESIGHT_US = 2 * DAY
+
+
+def symptom_due(world: Simulation, node: Node, cause: Cause) -> int | None:
+    """When the cause will show as its kind says, or None if it will not as things stand.
+
+    Other faults that have yet to strike are left out.
+    """
+    onset_us = cause.strike_us if not cause.strikes and cause.strike_us else world.now_us
+    if cause.variant.shows_as == "onset":
+        return onset_us
+    future = _narrowed(world, node, cause)
+    shows = _sign(future, future.node(node.number), cause)
+    return future.run_to(lambda _: future.now_us >= onset_us and shows(), onset_us + _FORESIGHT_US)
+
+
+def _narrowed(world: Simulation, node: Node, cause: Cause) -> Simulation:
+    """A draft in which only the cause's device and the jobs on it move."""
+    jobs = [job for job in registry.jobs_of(world, node) if cause.device in job.spec.devices]
+    scope = sorted({cause.device, *(device for job in jobs for device in job.spec.devices)})
+    future = world.draft()
+    future.queue = future.tables.queue = Queue(None)
+    twin = future.node(node.number)
+    twin.driver.scope = scope
+    future.queue.set(("node", node.number, 0), world.now_us)
+    for job in jobs:
+        future.queue.set(("job", WORLD, job.number), world.now_us)
+    for other in [*registry.struck_causes(node), cause]:
+        if other.device in scope and other.number in registry.cause_index(node).devices:
+            registry.schedule_cause(twin, other)
+    return future
+
+
+def _sign(world: World, node: Node, cause: Cause) -> Callable[[], bool]:
+    device, linked, now_us = cause.device, cause.variant.needs == "network", world.now_us
+
+    def throttles() -> bool:
+        sensors = node.driver.sensors(device, node.now_us)
+        return sensors is not None and sensors.throttled_by == "temperature"
+
+    def job_failed() -> bool:
+        on_device = [job for job in registry.jobs_of(world, node) if device in job.spec.devices]
+        if linked:
+            on_device = [job for job in on_device if len(job.spec.devices) * job.spec.nodes > 1]
+        if not any(job.is_live for job in on_device):
+            return True
+        return any(job.state == "failed" and (job.ended_us or 0) >= now_us for job in on_device)
+
+    signs: dict[str, Callable[[], bool]] = {
+        "event": lambda: bool(reporting.active(node.sip.log, device)),
+        "alarm": lambda: node.sip.health(device) in ("Alarm", "Critical"),
+        "throttling": throttles,
+        "halt": lambda: node.sip.devices[device].state == "halted",
+        "job-failure": job_failed,
+    }
+    return signs[cause.variant.shows_as]

@@ -1,0 +1,240 @@
+"""A job's life: starting it on its nodes, ending it, and its log."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from npucli.driver import defects
+from npucli.errors import BadInput, NotReady, OutOfMemory
+from npucli.host.processes import HostProcess
+from npucli.node.node import Node
+from npucli.nodesets import compress
+from npucli.sip import admission, polling
+from npucli.sip.memory import reserved_size
+from npucli.sip.state import Process
+from npucli.text import counted
+from npucli.world import registry
+from npucli.world.events import JobError, JobLine, JobNote, ProcessEnded
+from npucli.world.state import Job, JobSpec, JobState, Placement
+from npucli.world.world import World
+
+# On each node.
+MAX_LIVE_JOBS = 1024
+
+# These figures are ours.
+_LOAD_PERCENT = {"train": 90, "infer": 50}
+_SEGMENTS = 8
+
+# A node's number and a device of it.
+RankAt = tuple[int, int]
+
+
+def log(
+    world: World,
+    job: Job,
+    level: type[JobLine],
+    message: str,
+    at: RankAt | None = None,
+    **more: Any,
+) -> None:
+    """Write a line of one rank's log, or of the whole job's."""
+    node, devices, rank = job.placements[0].node, job.spec.devices, None
+    if at:
+        rank = job.nodes.index(at[0]) * len(devices) + devices.index(at[1])
+        node, devices = at[0], (at[1],)
+    line = level(job.spec.name, rank, **more)
+    world.journal.append(world.now_us, line, node, devices, message, job=job.number)
+
+
+def interruption(job: Job) -> dict[str, Any]:
+    """What the journal says when an operator stops a job. A drill asks whether it was running."""
+    where = {"interrupted_on": job.spec.devices, "interrupted_nodes": job.nodes}
+    return where if job.state == "running" else {}
+
+
+def load_percent(spec: JobSpec) -> int:
+    return _LOAD_PERCENT[spec.kind] if spec.load_percent is None else spec.load_percent
+
+
+def rank_bytes(node: Node, spec: JobSpec, device: int) -> int:
+    if spec.ranks and device in spec.devices:
+        return spec.ranks[spec.devices.index(device)].memory_bytes
+    return spec.memory_bytes or node.definition.slots[device].memory_bytes // 2
+
+
+def segments(node: Node, size_bytes: int, device: int) -> list[int] | None:
+    """The buffers that a rank's memory fits in, if it does: one, or several around a bad page."""
+    memory = node.sip.memory
+    if reserved_size(size_bytes) <= memory.largest_free_bytes(device):
+        return [size_bytes]
+    piece = reserved_size(-(-size_bytes // _SEGMENTS))
+    holes = (block.size for block in memory.blocks.of_device(device) if block.kind == "free")
+    return [piece] * _SEGMENTS if sum(hole // piece for hole in holes) >= _SEGMENTS else None
+
+
+def require_open(node: Node) -> None:
+    if (reason := node.chassis.cordon) is not None:
+        hint = f"Use another node, or run `npu nodes uncordon --node {node.name}`."
+        raise NotReady("node_cordoned", f"{node.name} is cordoned: {reason}.", hint)
+    if len(registry.roster(node).live) >= MAX_LIVE_JOBS:
+        message = f"A node runs at most {MAX_LIVE_JOBS} jobs."
+        raise BadInput("too_many_jobs", message, "End one with `npu job kill`.")
+
+
+def start(
+    world: World, spec: JobSpec, nodes: Sequence[int], host: HostProcess | None = None
+) -> Job:
+    """`host` is the real process that stands for the ranks on the first node."""
+    if (earlier := registry.job_named(world, spec.name)) and earlier.is_live:
+        hint = "Choose another name, or use `npu job restart`."
+        raise BadInput("name_taken", f"A job named {spec.name!r} is already live.", hint)
+    workload = registry.workload(world)
+    workload.last_job += 1
+    job = Job(
+        number=workload.last_job, spec=spec, virtual=host is None, state="killed", started_us=0
+    )
+    _launch(world, job, nodes, host)
+    registry.add_job(world, job)
+    return job
+
+
+def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | None) -> None:
+    """Put a job that is not live on its nodes, all ranks or none, from the step that it has."""
+    spec, nodes = job.spec, [world.touch(number) for number in numbers]
+    for node in nodes:
+        require_open(node)
+        for device in node.select(list(spec.devices)):
+            admission.require_new_job(node.sip, device)
+    started: list[Process] = []
+    try:
+        for node in nodes:
+            started.append(node.sip.processes.add("job", spec.name, None if started else host))
+            _allocate(node, spec, started[-1])
+    except OutOfMemory:
+        for node, process in zip(nodes, started, strict=False):
+            node.sip.processes.end(process)
+        raise
+    registry.leave_rosters(world, job)
+    job.placements = []
+    for node, process in zip(nodes, started, strict=True):
+        job.placements.append(Placement(node=node.number, process=process.number))
+        registry.roster(node).live.append(job.number)
+        for device in spec.devices:
+            defects.apply_remedy(node.driver, device, "restart")
+    job.state, job.started_us, job.since_us = "running", world.now_us, world.now_us
+    job.ended_us = job.error_code = job.reason = None
+    world.touched_jobs.add(job.number)
+    where = f"device {','.join(map(str, spec.devices))}"
+    if world.node_count > 1:
+        where += f" of {compress(node.name for node in nodes)}"
+    log(world, job, JobNote, f"started on {where} at step {int(job.steps)}")
+
+
+def _allocate(node: Node, spec: JobSpec, process: Process) -> None:
+    is_ours = not spec.ranks
+    for device in spec.devices:
+        whole = rank_bytes(node, spec, device)
+        process.holds[device] = 0
+        # A cloned rank has exactly the bytes that it was seen with, which may be none.
+        sizes = segments(node, whole, device) if is_ours else None
+        for size in filter(None, sizes or [whole]):
+            node.sip.memory.allocate(device, size, name=spec.name, owner=process, rounded=is_ours)
+
+
+def restart(
+    world: World,
+    job: Job,
+    nodes: Sequence[int] | None = None,
+    devices: Sequence[int] | None = None,
+    host: HostProcess | None = None,
+) -> None:
+    """Run a job again from its checkpoint: where it was, but for what is given."""
+    if devices is not None and len(devices) != len(job.spec.devices):
+        message = f"The job has {counted(len(job.spec.devices), 'rank')}, not {len(devices)}."
+        raise BadInput("bad_device", message, "Give one device for each rank.")
+    if job.is_live:
+        kill(world, job, "restarted")
+    _release(world, job)
+    job.steps = 0 if job.state == "finished" else job.checkpoint_at(world.now_us)
+    job.spec = replace(job.spec, devices=tuple(devices or job.spec.devices))
+    job.restarts += 1
+    _launch(world, job, nodes or job.nodes, host)
+
+
+def kill(world: World, job: Job, reason: str) -> None:
+    end(world, job, "killed", reason)
+    _release(world, job)
+
+
+def fail(world: World, job: Job, reason: str) -> None:
+    end(world, job, "failed", reason)
+
+
+def end_process(world: World, node: Node, process: Process, reason: str) -> None:
+    """A process has been ended from outside, and its job with it."""
+    if job := registry.job_behind(world, node, process.number):
+        kill(world, job, reason)
+        return
+    devices = tuple(process.holds)
+    world.touch(node.number).sip.processes.end(process)
+    node.record(ProcessEnded(), devices, f"{process.name}: {reason}")
+    release_devices(node, devices)
+
+
+def end_all(world: World, node: Node, reason: str) -> None:
+    """The node goes down, and takes its jobs and containers with it."""
+    for process in list(node.sip.state.processes):
+        if process.kind in ("job", "holder"):
+            end_process(world, node, process, reason)
+
+
+def _release(world: World, job: Job) -> None:
+    for number in job.nodes:
+        release_devices(world.touch(number), job.spec.devices)
+
+
+def release_devices(node: Node, devices: tuple[int, ...]) -> None:
+    """Work has left devices, which cures what a restart cures once its bad pages are retired."""
+    polling.reconcile(node.sip)
+    for device in devices:
+        defects.apply_remedy(node.driver, device, "restart")
+
+
+def end(world: World, job: Job, state: JobState, reason: str) -> None:
+    set_rate(world, job, 0.0)
+    more = interruption(job) if state == "killed" else {}
+    for placement in job.placements:
+        node = world.touch(placement.node)
+        if process := node.sip.processes.get(placement.process):
+            node.sip.processes.end(process)
+            if process.host:
+                world.spent_stand_ins.append(process.host)
+        registry.roster(node).live.remove(job.number)
+        registry.roster(node).ended.append(job.number)
+    job.placements = [Placement(node=number) for number in job.nodes]
+    job.state, job.reason, job.ended_us = state, reason, world.now_us
+    job.due_us = job.stalled_us = job.retry_us = job.check_us = None
+    job.failed_check = False
+    world.touched_jobs.add(job.number)
+    message = f"{state} at step {int(job.steps)}: {reason}"
+    if state != "finished":
+        message += f"; the last checkpoint is at step {job.checkpoint_at(world.now_us)}"
+    log(world, job, JobError if state == "failed" else JobNote, message, ended=state, **more)
+
+
+def set_rate(world: World, job: Job, steps_per_s: float) -> None:
+    if steps_per_s != job.steps_per_s:
+        job.steps, job.since_us = job.steps_at(world.now_us), world.now_us
+        job.steps_per_s = steps_per_s
+
+
+def make_virtual(world: World) -> None:
+    """Let go of every job's real process, so that a world that is done with leaves none behind."""
+    for job in registry.all_jobs(world):
+        if not job.virtual:
+            job.virtual, processes = True, world.hold(job.nodes[0]).sip.processes
+            if (process := processes.get(job.placements[0].process)) and process.host:
+                world.spent_stand_ins.append(process.host)
+                processes.disown(process)
+    world.wanted_stand_ins.clear()

@@ -1,0 +1,86 @@
+"""What a monitored world stores: its alerts, and the record that a drill is graded from."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from npucli.driver.heat import Heat
+from npucli.store.documents import WORLD
+from npucli.world.state import JobState
+from npucli.world.world import MONITOR_DOCUMENT, World
+
+Severity = Literal["warning", "critical"]
+
+
+class Alert(Struct, kw_only=True):
+    """A rule whose condition holds, for a device of a node or for a job. It is pending at first."""
+
+    name: str
+    severity: Severity
+    node: int = 0
+    device: int | None = None
+    job: str | None = None
+    summary: str
+    fires_us: int
+    # Given when it fires, in order of firing.
+    number: int | None = None
+
+
+class Read(Struct, frozen=True, kw_only=True, tag="read"):
+    """Somebody looked."""
+
+    time_us: int
+    # The journal's last entry then, which orders it among the commands of one instant.
+    after_entry: int
+    operation: str
+    # None is all of them.
+    nodes: tuple[int, ...] | None = None
+    devices: tuple[int, ...] | None
+    actor: str | None
+
+
+class Course(Struct, frozen=True, kw_only=True, tag="sensors"):
+    """A device's readings from a time until its next Course."""
+
+    time_us: int = 0
+    node: int = 0
+    device: int
+    # None while it does not answer.
+    heat: Heat | None
+    power_w: float | None
+    used_bytes: int
+
+
+class Progress(Struct, frozen=True, kw_only=True, tag="job"):
+    """How a job does from a time until its next Progress."""
+
+    time_us: int = 0
+    step: float = 0.0
+    name: str
+    state: JobState
+    nodes: tuple[int, ...] = (0,)
+    devices: tuple[int, ...]
+    restarts: int
+    # As a share of its nominal speed.
+    speed: float
+    is_corrupt: bool
+    is_leaking: bool
+
+
+Observation = Read | Course | Progress
+
+
+class Monitor(Struct, kw_only=True):
+    # Several people share the clock, so none of them may move it.
+    is_live: bool = False
+    alerts: list[Alert] = []
+    last_alert: int = 0
+    # A query takes this long, so that a script's wait loop ends.
+    query_us: int = 0
+    # The latest of each job, without its time.
+    progress: dict[str, Progress] = {}
+
+
+def monitor(world: World) -> Monitor:
+    assert world.is_monitored
+    return world.documents.get(WORLD, MONITOR_DOCUMENT, Monitor)

@@ -1,0 +1,181 @@
+"""How a live job gets on. Its progress is a straight line between the events that change it."""
+
+import math
+from collections.abc import Collection
+
+from npucli.catalog.runtime_codes import (
+    FFTS_PLUS_TIMEOUT,
+    LINK_ERROR,
+    MEMORY_ALLOCATION,
+    describe_acl,
+)
+from npucli.driver import defects
+from npucli.driver.signals import Abort
+from npucli.errors import OutOfMemory
+from npucli.sip.state import Process
+from npucli.units import MIB, SECOND, format_duration
+from npucli.world import jobs
+from npucli.world.events import JobError, JobNote, JobWarning
+from npucli.world.state import Job, Placement
+from npucli.world.step_time import step_rate
+from npucli.world.world import World
+
+# These figures are ours, but for the leak's size, which is from a public report.
+_RETRY_US = 30 * SECOND
+_LEAK_BYTES = 240 * MIB
+LEAK_EVERY_US = 30 * SECOND
+_CHECK_AFTER_US = 600 * SECOND
+
+
+def update(world: World, job: Job, changed: Collection[int]) -> None:
+    """Move a job on, looking only at the nodes that have `changed` and at those that are due."""
+    now_us, spec, by = world.now_us, job.spec, None
+    seen = [
+        placement
+        for placement in job.placements
+        if placement.node in changed or (placement.leak_us or now_us + 1) <= now_us
+    ]
+    for placement in seen:
+        process = _process(world, placement)
+        aborts, process.aborts = process.aborts, []
+        for abort in aborts:
+            _take_abort(world, job, placement, abort)
+            by = by or abort.by
+    if job.retry_us is not None and job.retry_us <= now_us:
+        _retry(world, job)
+    for placement in seen:
+        _leak(world, job, placement)
+        _measure(world, job, placement)
+    _check_results(world, job)
+    if all(len(placement.dead_ranks) == len(spec.devices) for placement in job.placements):
+        jobs.fail(world, job, f"ended by a device {by}" if by else "every rank has exited")
+    else:
+        _advance(world, job, seen)
+
+
+def _process(world: World, placement: Placement) -> Process:
+    process = world.node(placement.node).sip.processes.get(placement.process)
+    assert process is not None
+    return process
+
+
+def _log_error(
+    world: World, job: Job, at: jobs.RankAt, code: int, what: str, **more: object
+) -> None:
+    job.error_code = code
+    jobs.log(world, job, JobError, f"{what}: {describe_acl(code)}", at, code=code, **more)
+
+
+def _take_abort(world: World, job: Job, placement: Placement, abort: Abort) -> None:
+    if abort.device in placement.dead_ranks:
+        return
+    at, more = (placement.node, abort.device), jobs.interruption(job) if abort.by else {}
+    _log_error(world, job, at, abort.acl_code, "stream synchronize failed", **more)
+    if job.state == "hung" and not abort.by:
+        return
+    if abort.tasks == "retry" and job.spec.kind == "infer":
+        job.retry_us = world.now_us + _RETRY_US
+    elif abort.tasks == "hang":
+        job.state = "hung"
+    else:
+        _lose_rank(world, placement, abort.device)
+
+
+def _lose_rank(world: World, placement: Placement, device: int) -> None:
+    placement.dead_ranks.append(device)
+    world.touch(placement.node).sip.processes.leave(_process(world, placement), device)
+
+
+def _retry(world: World, job: Job) -> None:
+    job.retry_us = None
+    jobs.log(world, job, JobNote, "the failed request was sent again and succeeded")
+    for node in map(world.touch, job.nodes):
+        for device in job.spec.devices:
+            defects.apply_remedy(node.driver, device, "request")
+
+
+def _leak(world: World, job: Job, placement: Placement) -> None:
+    device, now_us = placement.leaks_on, world.now_us
+    if device is None or placement.leak_us is None or placement.leak_us > now_us:
+        return
+    placement.leak_us = None if job.state == "hung" else now_us + LEAK_EVERY_US
+    if job.state != "running" or device in placement.dead_ranks:
+        return
+    memory = world.touch(placement.node).sip.memory
+    try:
+        memory.allocate(device, _LEAK_BYTES, name=job.spec.name, owner=_process(world, placement))
+    except OutOfMemory:
+        what = "EL0004: failed to allocate memory"
+        _log_error(world, job, (placement.node, device), MEMORY_ALLOCATION, what)
+        _lose_rank(world, placement, device)
+
+
+def _measure(world: World, job: Job, placement: Placement) -> None:
+    driver, devices = world.node(placement.node).driver, job.spec.devices
+    placement.memory_bytes = sum(_process(world, placement).holds.values())
+    placement.speed = min(map(driver.speed, devices))
+    if len(devices) * job.spec.nodes > 1:
+        placement.link_rate = min(driver.link(device).rate for device in devices)
+    placement.has_wrong_results = any(defects.corrupts(driver, device) for device in devices)
+
+
+def _check_results(world: World, job: Job) -> None:
+    """A monitored job repeats a step now and then. Only a check that will fail is simulated."""
+    if not (job.has_wrong_results and world.is_monitored):
+        job.check_us, job.failed_check = None, False
+    elif job.check_us is None and not job.failed_check:
+        job.check_us = world.now_us + _CHECK_AFTER_US
+    elif job.check_us is not None and job.check_us <= world.now_us:
+        job.check_us, job.failed_check = None, True
+        jobs.log(world, job, JobWarning, "a step was run again, and gave other results")
+
+
+def _advance(world: World, job: Job, seen: list[Placement]) -> None:
+    spec, now_us, was_blocked = job.spec, world.now_us, job.stalled_us is not None
+    is_blocked = job.state == "hung" or any(p.dead_ranks or not p.link_rate for p in job.placements)
+    loads: dict[int, float] = {}
+    if is_blocked:
+        job.state = "hung" if job.state == "hung" else "stalled"
+        job.stalled_us = now_us if job.stalled_us is None else job.stalled_us
+        jobs.set_rate(world, job, 0.0)
+    else:
+        if job.stalled_us is not None:
+            waited = format_duration(now_us - job.stalled_us)
+            jobs.log(world, job, JobWarning, f"a collective took {waited}")
+        job.state, job.stalled_us = "running", None
+        loads = dict.fromkeys(spec.devices, jobs.load_percent(spec) / 100)
+        loads |= {d: r.load_percent / 100 for d, r in zip(spec.devices, spec.ranks, strict=False)}
+        jobs.set_rate(world, job, step_rate(world, job))
+    for placement in seen if is_blocked == was_blocked else job.placements:
+        if (process := _process(world, placement)).load != loads:
+            process.load = dict(loads)
+            world.touch(placement.node)
+
+    timeout_us = finish_us = None
+    if job.state == "stalled" and job.stalled_us is not None:
+        timeout_us = job.stalled_us + spec.timeout_us
+    if spec.steps and job.steps_per_s:
+        finish_us = job.since_us + math.ceil((spec.steps - job.steps) / job.steps_per_s * 1e6)
+    if timeout_us is not None and timeout_us <= now_us:
+        _time_out(world, job)
+    elif spec.steps and finish_us is not None and finish_us <= now_us:
+        job.steps, job.steps_per_s = spec.steps, 0.0
+        jobs.end(world, job, "finished", "all steps are done")
+    else:
+        times = [timeout_us, finish_us, job.retry_us, job.check_us]
+        times += [placement.leak_us for placement in job.placements]
+        job.due_us = min((time_us for time_us in times if time_us is not None), default=None)
+
+
+def _time_out(world: World, job: Job) -> None:
+    waiting = [
+        (p.node, d) for p in job.placements for d in job.spec.devices if d not in p.dead_ranks
+    ]
+    for node, device in waiting:
+        if not world.node(node).driver.link(device).rate:
+            _log_error(world, job, (node, device), LINK_ERROR, "EI0013: an RDMA transfer failed")
+    waited = format_duration(job.spec.timeout_us)
+    for at in waiting:
+        what = f"EI0002: all-reduce timed out after {waited} waiting for a remote rank"
+        _log_error(world, job, at, FFTS_PLUS_TIMEOUT, what)
+    jobs.fail(world, job, "a collective timed out")

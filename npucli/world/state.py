@@ -1,0 +1,160 @@
+"""What the world stores: jobs, hidden causes and leases."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from npucli.catalog.faults import Variant
+from npucli.catalog.firmware import Image
+from npucli.catalog.versions import DriverRange
+from npucli.nodesets import MAX_NODES
+
+# `stalled` waits in a collective, and will go on or time out. `hung` waits for ever.
+JobState = Literal["running", "stalled", "hung", "failed", "killed", "finished"]
+LIVE_STATES: tuple[JobState, ...] = ("running", "stalled", "hung")
+
+
+class Rank(Struct, frozen=True):
+    memory_bytes: Annotated[int, Meta(ge=0)]
+    load_percent: Annotated[int, Meta(ge=0, le=100)]
+
+
+class JobSpec(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Literal["train", "infer"] = "train"
+    # It has a rank on each of these devices, on each of so many nodes.
+    devices: tuple[int, ...]
+    nodes: Annotated[int, Meta(ge=1, le=MAX_NODES)] = 1
+    # On each device. By default, half of it.
+    memory_bytes: Annotated[int, Meta(ge=1)] | None = None
+    # By default 90 for training and 50 for inference.
+    load_percent: Annotated[int, Meta(ge=0, le=100)] | None = None
+    steps_per_s: Annotated[float, Meta(ge=1e-6, le=1e6)] = 2.0
+    # What the ranks all-reduce at each step. By default, a share of a rank's memory.
+    exchange_bytes: Annotated[int, Meta(ge=0, le=1 << 50)] | None = None
+    checkpoint_steps: Annotated[int, Meta(ge=1, le=1 << 50)] = 1000
+    # Where it finishes. By default it never does.
+    steps: Annotated[int, Meta(ge=1, le=1 << 50)] | None = None
+    # How long a rank waits in a collective.
+    timeout_us: Annotated[int, Meta(ge=1)] = 120_000_000
+    # Exact figures for each device, in place of `memory_bytes` and `load_percent`.
+    ranks: tuple[Rank, ...] = ()
+
+
+class Placement(Struct, kw_only=True, omit_defaults=True):
+    """A job's ranks on one node, as they were when that node last changed."""
+
+    node: int
+    # Their process in sip, while the job is live.
+    process: int | None = None
+    # Devices whose rank has died.
+    dead_ranks: list[int] = []
+    memory_bytes: int = 0
+    # Those of the slowest device and the slowest link, as shares of the rated ones.
+    speed: float = 1.0
+    link_rate: float = 1.0
+    # The hidden truth. All that anyone sees of it is the job's own check.
+    has_wrong_results: bool = False
+    leaks_on: int | None = None
+    leak_us: int | None = None
+
+
+class Job(Struct, kw_only=True, omit_defaults=True):
+    number: int
+    spec: JobSpec
+    virtual: bool
+    state: JobState
+    # Where it runs, or last ran.
+    placements: list[Placement] = []
+    started_us: int
+    ended_us: int | None = None
+    restarts: int = 0
+    # The scheduler starts it again when it dies; and why it last found no place for it.
+    is_scheduled: bool = False
+    obstacle: str = ""
+
+    # It had done `steps` at `since_us`, and has done `steps_per_s` from then on.
+    steps: float = 0.0
+    since_us: int = 0
+    steps_per_s: float = 0.0
+
+    stalled_us: int | None = None
+    retry_us: int | None = None
+    due_us: int | None = None
+    # When it next repeats a step that has gone wrong, and whether the two results differed.
+    check_us: int | None = None
+    failed_check: bool = False
+
+    # The last error in its log, which often is not the first; and why it ended.
+    error_code: int | None = None
+    reason: str | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in LIVE_STATES
+
+    @property
+    def nodes(self) -> list[int]:
+        return [placement.node for placement in self.placements]
+
+    @property
+    def has_wrong_results(self) -> bool:
+        return self.is_live and any(each.has_wrong_results for each in self.placements)
+
+    def on(self, node: int) -> Placement:
+        return next(placement for placement in self.placements if placement.node == node)
+
+    def steps_at(self, time_us: int) -> float:
+        steps = self.steps + self.steps_per_s * (time_us - self.since_us) / 1e6
+        return min(steps, self.spec.steps or steps)
+
+    def checkpoint_at(self, time_us: int) -> int:
+        steps = int(self.steps_at(time_us))
+        return steps - steps % self.spec.checkpoint_steps
+
+
+class Workload(Struct):
+    last_job: int = 0
+    # The scheduler's jobs that are due to start, and have found no place.
+    waiting: list[int] = []
+
+
+class Roster(Struct):
+    """The jobs that are on a node, and the latest that ended there."""
+
+    live: list[int] = []
+    ended: list[int] = []
+
+
+class Cause(Struct, kw_only=True, omit_defaults=True):
+    """An injected fault, from when it is armed until it is cured."""
+
+    # Among those of its node.
+    number: int
+    kind: str
+    variant: Variant
+    device: int
+    count: int
+    permanent: bool = False
+    address: int | None = None
+    core: int | None = None
+    # When it next strikes, how often it has, and when it passes by itself.
+    strike_us: int | None
+    strikes: int = 0
+    ends_us: int | None = None
+    # A permanent fault is in the card, which is known by the replacements before it.
+    card: int = 0
+    # What a cause in the host's software changed, so that it can be undone.
+    process: int | None = None
+    job: int | None = None
+    old_toolkit: DriverRange | None = None
+    old_firmware: Image | None = None
+
+
+class Causes(Struct):
+    """A node's index of its causes. Each is a document, which is not read before it is due."""
+
+    # By the cause's number.
+    devices: dict[int, int] = {}
+    struck: list[int] = []
+    last_cause: int = 0
