@@ -10,6 +10,7 @@ from npucli.catalog import presets
 from npucli.catalog.chips import Chip, load_chip
 from npucli.catalog.effects import Remedy
 from npucli.catalog.events import load_catalogue
+from npucli.catalog.faults import lacks
 from npucli.catalog.servers import Definition
 from npucli.catalog.shipped import shipped, shipped_names
 from npucli.catalog.toml import Document
@@ -31,6 +32,7 @@ JobDraft = tuple[tuple[int, ...], Table]
 
 _HELD_PAGE = "HBM_MULTI_BIT_ECC"
 # For a capture that comes with no events.
+_PRESET_WITH_EVERY_PART = "910a"
 _SAMPLE_EVENT = "FIRMWARE_HEARTBEAT_LOST"
 _STEPS: dict[Remedy, tuple[Action, ...]] = {
     "fan": ("repair-fan",),
@@ -56,6 +58,10 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
         clone = read_clone_file(capture)
         definition, notes = clone.definition, list(clone.notes)
         server, jobs = _server(definition), list(_jobs(clone))
+    elif events is not None and (part := _missing_part(events, definition)):
+        notes.append(f"A {definition.chip.name} has no {part}, so the drill is on a 910A.")
+        server = {"preset": _PRESET_WITH_EVERY_PART}
+        definition = presets.define(presets.load_preset(_PRESET_WITH_EVERY_PART))
     if not jobs:
         notes.append("No processes were given, so the drill has a typical mix of jobs.")
         jobs = [(j.devices, {"name": j.name, "kind": j.kind}) for j in busy_jobs(definition)]
@@ -88,6 +94,11 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
     text += tomli_w.dumps(drill)
     Drill(Document(text, f"{name}.toml")).plan(0)
     return text, notes
+
+
+def _missing_part(events: str, definition: Definition) -> str | None:
+    occurrences = read_events(events, presets.define(presets.load_preset(_PRESET_WITH_EVERY_PART)))
+    return next(filter(None, (lacks(definition.chip, o.event.needs) for o in occurrences)), None)
 
 
 def _chip_file(chip: Chip) -> str:

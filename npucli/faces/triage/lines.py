@@ -37,7 +37,7 @@ _ANNOUNCED = re.compile(
     r"(?i)(code|ret|result|errno|err|error|error ?no|status|failed|returned|returns?)"
     rf"(?: is| with)?[\s:=\[(\"']{{0,4}}{_NUMBER}"
 )
-_TYPED = re.compile(rf"(?i)(?:\b([a-z_]{1, 30})[\s:=\[(]{1, 4})?(?<![\w.]){_NUMBER}")
+_TYPED = re.compile(rf"(?i)(?:\b([a-z_]{{1,30}})[\s:=\[(]{{1,4}})?(?<![\w.]){_NUMBER}")
 _COUNTS_THINGS = re.compile(r"(?i)id$|^(task|step|rank|port|line|size|process|iteration)$")
 _LETTERED = re.compile(
     r"(?<![\w/.-])(ERR\d{5}|[EW][0-9A-Z]\d{4}|ACL(?:_ERROR|NN_ERR)_[A-Z_]+)(?![\w/-]|\.\w)"

@@ -61,3 +61,10 @@ def test_each_level_gives_a_drill_that_can_be_won(blank, tmp_path, monkeypatch, 
     (tmp_path / "events.csv").write_text(f"0,2,0x{event.id:08X}\n")
     blank.ok("drill new one --events events.csv")
     assert blank.json("drill validate one.toml --seeds 1")["passed"]
+
+
+def test_with_no_capture_a_drill_gets_a_chip_that_has_the_part(blank, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "events.csv").write_text("0,2,0x80DF8000\n")
+    blank.ok("drill new one --events events.csv")
+    assert blank.json("drill validate one.toml --seeds 1")["passed"]
