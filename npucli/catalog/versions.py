@@ -1,6 +1,7 @@
 """Versions of the driver, firmware, toolkit, torch_npu and PyTorch, and which go together."""
 
 import re
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -9,6 +10,7 @@ VERSION_PATTERN = r"^[0-9]{1,4}(\.[0-9A-Za-z]{1,8}){1,5}\Z"
 Version = Annotated[str, Meta(pattern=VERSION_PATTERN, examples=["25.5.1"])]
 
 
+@lru_cache
 def release_of(version: str) -> tuple[int, ...]:
     """The leading numbers, for ordering: `24.1.rc3` is of release (24, 1)."""
     return tuple(int(part) for part in re.findall(r"\d+", re.split("[A-Za-z]", version)[0]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from npucli.node.node import Node
 from npucli.sip import admission, escalation, reporting
@@ -75,8 +76,14 @@ def summarise(node: Node, row: NodeRow) -> NodeRow:
         errors=len(sip.log.errors),
         jobs=len(jobs),
         load_percent=round(100 * sum(sip.processes.loads().values()) / len(slots)),
-        memory_used_bytes=sum(record.used_bytes for record in sip.devices),
         memory_total_bytes=sum(slot.memory_bytes for slot in slots),
     )
-    has_guests = any(process.host or process.lease for process in sip.state.processes)
-    return NodeRow(row.number, row.name, row.group, has_guests, summary)
+    return with_memory(node, replace(row, summary=summary))
+
+
+def with_memory(node: Node, row: NodeRow) -> NodeRow:
+    """The row, with the parts that a buffer and its owner can change brought up to date."""
+    used_bytes = sum(record.used_bytes for record in node.sip.devices)
+    has_guests = any(process.host or process.lease for process in node.sip.state.processes)
+    summary = replace(row.summary, memory_used_bytes=used_bytes)
+    return replace(row, has_guests=has_guests, summary=summary)

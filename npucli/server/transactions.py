@@ -95,6 +95,8 @@ class Transactions:
         self._database: Database | None = None
         self._file_id: tuple[int, int] | None = None
         self._together: _Together | None = None
+        # The world that the last small change committed, and the file's revision then.
+        self._kept: tuple[Simulation, tuple[int, int]] | None = None
         # Passes wall time. The daemon lets other requests have their turn meanwhile.
         self.sleep: Callable[[float], None] = time.sleep
         self.follow()
@@ -248,7 +250,9 @@ class Transactions:
         left = self._take_left(database, is_wanted=not settle)
         bulk = self._together if left and self._together and self._together.is_bulk else None
         with database.explaining() if bulk else self.writing(database):
-            world = left or self.world_in(database)
+            world = (
+                left or self._take_kept(database, is_wanted=not settle) or self.world_in(database)
+            )
             world.catch_up()
             yield world
             if settle:
@@ -257,6 +261,9 @@ class Transactions:
                 bulk.unsaved = world
             else:
                 world.save()
+            may_keep = not (settle or self._together) and world.is_idle
+            kept = (world, database.revision()) if may_keep else None
+        self._kept = None if self.is_uncommitted else kept
         if self._together:
             self._together.spent_stand_ins += world.spent_stand_ins
             if not (settle or world.is_monitored or world.wanted_stand_ins):
@@ -275,6 +282,15 @@ class Transactions:
         is_current = self.is_uncommitted and changes == database.connection.total_changes
         is_ours = world.tables.database is database and world.actor == self.caller.name
         return world if is_wanted and is_current and is_ours else None
+
+    def _take_kept(self, database: Database, *, is_wanted: bool) -> Simulation | None:
+        """So does a run of small transactions, as long as nobody else writes between them."""
+        if self._kept is None:
+            return None
+        (world, revision), self._kept = self._kept, None
+        is_ours = world.tables.database is database and world.actor == self.caller.name
+        is_usable = is_wanted and is_ours and self._together is None
+        return world if is_usable and revision == database.revision() else None
 
     @contextmanager
     def look(self) -> Iterator[Simulation]:

@@ -184,6 +184,11 @@ class Database:
     def is_empty(self) -> bool:
         return schema.format_version(self.connection) == 0
 
+    def revision(self) -> tuple[int, int]:
+        """Inside a transaction: what differs after any write, by this connection or another."""
+        others = self.connection.execute("PRAGMA data_version").fetchone()[0]
+        return others, self.connection.total_changes
+
     def holds_server(self) -> bool:
         try:
             return self.connection.execute("SELECT 1 FROM documents LIMIT 1").fetchall() != []

@@ -77,6 +77,20 @@ class World:
         self.held_nodes.add(number)
         return self.node(number)
 
+    def release(self, node: Node) -> None:
+        """End work that changed only a node's memory, which spares summing up its health anew."""
+        from npucli.node.health import with_memory
+
+        self.held_nodes.discard(node.number)
+        self.tables.nodes.put(with_memory(node, self.tables.nodes.get(node.number)))
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing is in hand, and so little is loaded that it is cheap to keep."""
+        work = self.held_nodes, self.touched_nodes, self.touched_jobs
+        stand_ins = self.spent_stand_ins, self.wanted_stand_ins
+        return not (any(work) or any(stand_ins) or self.is_monitored) and len(self._loaded) <= 1
+
     def name_of(self, number: int) -> str:
         return self.tables.nodes.get(number).name
 

@@ -111,6 +111,7 @@ class MemoryOperations(Operations):
             if context is None:
                 message = f"allocated {handle_name(block.handle)}, {format_size(block.size)}"
                 node.record(events.Allocated(), [device], message)
+            world.release(node)
             return _allocation(node, block)
 
     @operation(Role.OPERATOR)
@@ -263,6 +264,8 @@ def _freed(world: Simulation, freed: list[tuple[Node, Allocation]]) -> Freed:
             must_settle = True
     if must_settle:
         world.settle()
+    else:
+        world.release(world.node(0))
     return Freed([allocation for _, allocation in freed])
 
 

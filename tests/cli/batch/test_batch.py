@@ -237,3 +237,19 @@ def test_a_trimmed_command_reads_a_line_as_the_whole_one_does(name, parts):
         whole = root.get_command(ROOT, name)
         expected = outcome(lambda: whole.make_context(name, list(words), ROOT, obj=App()))
         assert outcome(lambda: trimmed.read(tuple(words), App())) == expected
+
+
+def test_a_connection_that_stays_open_sees_what_others_did(npu):
+    with npu.server() as server:
+        first = server.memory.allocate(0, 1 << 20)
+        npu.ok("alloc 1G -i 0")
+        assert server.memory.allocate(0, 1 << 20).handle == "buf-3"
+        with pytest.raises(NpuError):
+            server.memory.free([first.handle, "buf-9"])
+        server.memory.free([first.handle])
+        npu.ok("isolate -i 0")
+        with pytest.raises(NpuError, match="isolated"):
+            server.memory.allocate(0, 1 << 20)
+    assert handles(npu) == ["buf-2", "buf-3"] and npu.json("check")["passed"]
+    used = sum(device["memory"]["used_bytes"] for device in npu.json("info")["devices"])
+    assert npu.json("nodes")["nodes"][0]["memory_used_bytes"] == used
