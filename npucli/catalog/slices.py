@@ -2,6 +2,7 @@
 
 import re
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from npucli.catalog.chips import Chip
@@ -59,3 +60,54 @@ def sliced(chip: Chip, name: str) -> Chip:
         ),
         timing=chip.timing.unmeasured(),
     )
+
+
+class Template(Struct, frozen=True):
+    """What a slice has of its chip. The last five are media engines."""
+
+    ai_cores: int
+    memory_gib: int
+    ai_cpus: int
+    vpc: int
+    venc: int
+    vdec: int
+    jpegd: int
+    jpege: int
+
+
+# By family. Those of 5 and 10 cores are from a capture of a 910B4, and the others are inferred.
+# `{}` is the memory, which goes with the share of the cores.
+_MEDIA = {"A2": (9, 0, 2, 24, 4), "310P": (12, 3, 12, 16, 8)}
+_TEMPLATES = {
+    "A2": {
+        "vir12_3c_{}g": (12, 3, 5, 0, 1, 14, 2),
+        "vir06_1c_{}g": (6, 1, 2, 0, 0, 7, 1),
+        "vir10_3c_{}g": (10, 3, 4, 0, 1, 12, 2),
+        "vir10_4c_{}g_m": (10, 4, 9, 0, 2, 24, 4),
+        "vir10_3c_{}g_nm": (10, 3, 0, 0, 0, 0, 0),
+        "vir05_1c_{}g": (5, 1, 2, 0, 0, 6, 1),
+    },
+    "310P": {
+        "vir01": (1, 1, 1, 0, 1, 2, 1),
+        "vir02": (2, 2, 3, 1, 3, 4, 2),
+        "vir04": (4, 4, 6, 2, 6, 8, 4),
+    },
+}
+
+
+def whole_template(chip: Chip) -> Template:
+    """For a chip that has templates."""
+    memory_gib = round(chip.memory.capacity_bytes / GIB)
+    return Template(chip.cores.ai_cores, memory_gib, 7, *_MEDIA[chip.family])
+
+
+def templates_of(chip: Chip) -> dict[str, Template]:
+    """By name. Only a chip that divides evenly has any."""
+    found = {}
+    for name, (cores, *rest) in _TEMPLATES.get(chip.family, {}).items():
+        whole = whole_template(chip)
+        memory_gib = whole.memory_gib * cores // whole.ai_cores
+        # The variants in media engines are known only of the 32 GB chip.
+        if whole.ai_cores % cores == 0 and (whole.memory_gib <= 32 or not name.endswith("m")):
+            found[name.format(memory_gib)] = Template(cores, memory_gib, *rest)
+    return found

@@ -106,8 +106,13 @@ class Driver:
     def is_on_bus(self, device: int) -> bool:
         return not physics.is_off_bus(self.hardware.boards[device])
 
+    @property
+    def is_loaded(self) -> bool:
+        return self.hardware.is_loaded
+
     def is_mounted(self, device: int) -> bool:
-        return not any(d.effects.unmounted for d in self.hardware.boards[device].defects)
+        defects = self.hardware.boards[device].defects
+        return self.is_loaded and not any(defect.effects.unmounted for defect in defects)
 
     def query_delay_us(self, device: int) -> int:
         """How long a query takes, in wall time."""
@@ -219,6 +224,15 @@ class Driver:
         self.hardware.driver_version = version
         self._touched.update(range(len(self.hardware.boards)))
 
+    def set_loaded(self, is_loaded: bool) -> None:
+        self.hardware.is_loaded = is_loaded
+
+    def configure_port(self, device: int, values: dict[str, str]) -> None:
+        self.touch(device).link.settings.update(values)
+
+    def shut_port(self, device: int, is_shut: bool) -> None:
+        self.touch(device).link.is_shut = is_shut
+
     def clear_ecc_counts(self, device: int) -> None:
         ecc = self.touch(device).ecc
         ecc.single_bit = ecc.double_bit = 0
@@ -232,6 +246,7 @@ class Driver:
     def power_down(self, device: int) -> None:
         board = self.touch(device)
         board.down, board.halted, board.load_failed, board.latched = True, False, False, []
+        board.link.is_shut = False
         self.clear_ecc_counts(device)
 
     def power_up(self, device: int) -> None:

@@ -55,6 +55,8 @@ def move_link(seed: int, board: Board, now_us: int) -> None:
             defect.flap_due_us = now_us + lasts_us if defect.flaps < 2 * _MOST_FLAPS - 1 else None
         rate = min(rate, 0.0 if defect.flaps % 2 else effects.link_rate)
     link = board.link
+    if link.is_shut or link.settings.get("fec") == "no":
+        rate = 0.0
     if bool(rate) != bool(link.rate):
         link.changes = [*link.changes[1 - _LINK_HISTORY :], LinkChange(now_us, bool(rate))]
         link.times_up += bool(rate)

@@ -64,6 +64,9 @@ class Link(Struct, omit_defaults=True):
     times_down: int = 0
     # The latest few, oldest first.
     changes: list[LinkChange] = []
+    # What an operator has set on the port, and whether one has shut it.
+    settings: dict[str, str] = {}
+    is_shut: bool = False
 
 
 class Board(Struct, kw_only=True, omit_defaults=True):
@@ -106,3 +109,5 @@ class Board(Struct, kw_only=True, omit_defaults=True):
 class Hardware(Struct):
     driver_version: str
     boards: list[Board]
+    # The driver's kernel modules.
+    is_loaded: bool = True

@@ -10,6 +10,7 @@ from npucli.driver.state import Hardware
 from npucli.node import selection
 from npucli.node.selection import Which
 from npucli.node.state import Chassis, Workshop
+from npucli.node.system import System
 from npucli.sip.manager import Sip
 from npucli.store.documents import WORLD
 from npucli.store.journal import Event
@@ -48,6 +49,10 @@ class Node:
     @cached_property
     def chassis(self) -> Chassis:
         return self.document("chassis", Chassis)
+
+    @cached_property
+    def system(self) -> System:
+        return self.document("system", System)
 
     @cached_property
     def workshop(self) -> Workshop:

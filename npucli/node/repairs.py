@@ -42,6 +42,8 @@ def begin_boot(node: Node) -> int:
     """Start a node that has no jobs left afresh, and say when it is up."""
     takes_us = _shortened(node, REBOOT_US)
     node.chassis.is_off, node.chassis.boots_us = False, node.now_us + takes_us
+    node.system.boot(node.now_us)
+    node.driver.set_loaded(True)
     for device in node.select(None):
         lifecycle.begin_restart(node.sip, device, takes_us, by="reboot")
         defects.apply_remedy(node.driver, device, "reboot")

@@ -117,3 +117,67 @@ class PoweredOff(Command, frozen=True, tag="power-off"):
 
 class PoweredOn(Command, frozen=True, tag="power-on"):
     pass
+
+
+class ServiceStarted(Command, frozen=True, tag="service-start"):
+    unit: str
+
+
+class ServiceStopped(ServiceStarted, frozen=True, tag="service-stop"):
+    pass
+
+
+class ServiceRestarted(ServiceStarted, frozen=True, tag="service-restart"):
+    pass
+
+
+class ServiceEnabled(ServiceStarted, frozen=True, tag="service-enable"):
+    pass
+
+
+class ServiceDisabled(ServiceStarted, frozen=True, tag="service-disable"):
+    pass
+
+
+class DriverLoaded(Command, frozen=True, tag="driver-load"):
+    pass
+
+
+class DriverUnloaded(Command, frozen=True, tag="driver-unload"):
+    pass
+
+
+class PortConfigured(Command, frozen=True, tag="port-set"):
+    values: dict[str, str]
+
+
+class PortShut(Command, frozen=True, tag="port-down"):
+    pass
+
+
+class PortOpened(Command, frozen=True, tag="port-up"):
+    pass
+
+
+class SliceCreated(Command, frozen=True, tag="vnpu-create"):
+    id: int
+    template: str
+
+
+class SliceDestroyed(SliceCreated, frozen=True, tag="vnpu-destroy"):
+    pass
+
+
+class Logged(Command, frozen=True, tag="logger"):
+    """A line that a script put in the system log. It is the entry's message."""
+
+    sender: str
+
+
+class WebhookCalled(Command, frozen=True, tag="webhook"):
+    url: str
+    body: str
+
+
+class NotSimulated(Command, frozen=True, tag="not-simulated"):
+    command: str

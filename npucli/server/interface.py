@@ -28,8 +28,11 @@ if TYPE_CHECKING:
     from npucli.server.operations.maintenance import MaintenanceOperations
     from npucli.server.operations.memory import MemoryOperations
     from npucli.server.operations.nodes import NodeOperations
+    from npucli.server.operations.ports import PortOperations
     from npucli.server.operations.settings import SettingOperations
+    from npucli.server.operations.slices import SliceOperations
     from npucli.server.operations.state import StateOperations
+    from npucli.server.operations.system import SystemOperations
 
 G = TypeVar("G", bound=Operations)
 
@@ -67,8 +70,11 @@ class Server(ABC):
     maintenance: "Group[MaintenanceOperations]" = Group("MaintenanceOperations")
     memory: "Group[MemoryOperations]" = Group("MemoryOperations")
     nodes: "Group[NodeOperations]" = Group("NodeOperations")
+    ports: "Group[PortOperations]" = Group("PortOperations")
     settings: "Group[SettingOperations]" = Group("SettingOperations")
+    slices: "Group[SliceOperations]" = Group("SliceOperations")
     state: "Group[StateOperations]" = Group("StateOperations")
+    system: "Group[SystemOperations]" = Group("SystemOperations")
 
     is_remote = False
     # The node, or the set of nodes, that calls are about. None leaves it unsaid.

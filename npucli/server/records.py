@@ -1,9 +1,11 @@
 """Records at the edge of the interface: checking those that come in, and errors that go out."""
 
-from typing import TypeVar
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 import msgspec
 
+from npucli.catalog.servers import Definition
 from npucli.errors import BadInput, Exit, Layer, NpuError
 
 T = TypeVar("T")
@@ -36,3 +38,18 @@ def checked(record: T) -> T:
         problem, _, field = str(error).partition(" - at `$.")
         message = f"{field.rstrip('`') or 'A value'} is not valid. {problem}."
         raise BadInput("bad_value", message, "Correct that value.") from None
+
+
+def rewritten(value: Any, fields: Collection[str], change: Callable[[Any], Any]) -> Any:
+    """A result with `change` applied to these fields, where set, in each of its records."""
+    if type(value) is list:
+        return [rewritten(item, fields, change) for item in value]
+    if not isinstance(value, msgspec.Struct) or isinstance(value, Definition):
+        return value
+    changes = {}
+    for field in value.__struct_fields__:
+        if old := getattr(value, field):
+            new = change(old) if field in fields else rewritten(old, fields, change)
+            if new is not old:
+                changes[field] = new
+    return msgspec.structs.replace(value, **changes) if changes else value

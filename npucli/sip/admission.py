@@ -54,6 +54,12 @@ def _require_open(sip: Sip, device: int, even_isolated: bool = False) -> None:
     if (isolation := sip.devices[device].isolation) and not even_isolated:
         hint = f"Use another device, or release this one: `npu isolate --undo -i {device}`."
         raise NotReady("device_isolated", f"Device {device} is isolated: {isolation.reason}.", hint)
+    if not sip.driver.is_loaded:
+        message, hint = "The driver is not loaded.", "Load it with `modprobe`, or reboot."
+        raise NotReady("driver_unloaded", message, hint, acl_code=NO_DEVICE)
+    if sip.devices[device].slices:
+        hint = "Use another device, or destroy them: `npu-smi set -t destroy-vnpu`."
+        raise NotReady("device_sliced", f"Device {device} is cut into vNPUs.", hint)
     if not sip.driver.is_mounted(device):
         message = f"Device {device} is not mounted in this container: {describe_acl(NO_DEVICE)}."
         hint = f"Mount it: `npu set mounted on -i {device}`."

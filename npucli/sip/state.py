@@ -82,6 +82,14 @@ class Watch(Struct, kw_only=True):
     due_us: int | None = None
 
 
+class Slice(Struct, frozen=True):
+    """A vNPU."""
+
+    id: int
+    template: str
+    group: int
+
+
 class Device(Struct, kw_only=True, omit_defaults=True):
     state: DeviceState
     # When the load or the reset that is under way next needs attention.
@@ -94,6 +102,7 @@ class Device(Struct, kw_only=True, omit_defaults=True):
     # Bad pages that a buffer still overlaps.
     pending_pages: list[int] = []
 
+    slices: list[Slice] = []
     isolation: Isolation | None = None
     watches: list[Watch] = []
     # By event id, the latest times that a repeat rule counts.

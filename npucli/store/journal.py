@@ -100,6 +100,11 @@ class Journal:
             self._last = int(self._connection.execute(query).fetchone()[0])
         return self._last
 
+    def first_time_us(self) -> int:
+        """Of the oldest entry that is kept."""
+        query = "SELECT time_us FROM journal ORDER BY number LIMIT 1"
+        return int((self._connection.execute(query).fetchone() or (0,))[0])
+
     def save(self) -> None:
         if self._is_draft or not self._unsaved:
             return

@@ -21,6 +21,9 @@ class JobLine(Event, frozen=True):
     journal_kind: ClassVar[Kind] = "job"
     job: str
     rank: int | None = None
+    # In the first line of each run, the process on the job's first node.
+    started: bool = False
+    pid: int | None = None
     # The runtime's error code, in a line that reports one.
     code: int | None = None
     # The state in which the job has ended, in its last line.

@@ -77,6 +77,9 @@ def require_open(node: Node) -> None:
     if (reason := node.chassis.cordon) is not None:
         hint = f"Use another node, or run `npu nodes uncordon --node {node.name}`."
         raise NotReady("node_cordoned", f"{node.name} is cordoned: {reason}.", hint)
+    if unit := node.system.missing_for_jobs:
+        hint = f"Start it there: `systemctl start {unit}` in `npu shell`."
+        raise NotReady("service_stopped", f"{node.name}'s {unit} is stopped.", hint)
     if len(registry.roster(node).live) >= MAX_LIVE_JOBS:
         message = f"A node runs at most {MAX_LIVE_JOBS} jobs."
         raise BadInput("too_many_jobs", message, "End one with `npu job kill`.")
@@ -128,7 +131,8 @@ def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | 
     where = f"device {','.join(map(str, spec.devices))}"
     if world.node_count > 1:
         where += f" of {compress(node.name for node in nodes)}"
-    log(world, job, JobNote, f"started on {where} at step {int(job.steps)}")
+    message = f"started on {where} at step {int(job.steps)}"
+    log(world, job, JobNote, message, started=True, pid=started[0].pid)
 
 
 def _allocate(node: Node, spec: JobSpec, process: Process) -> None:

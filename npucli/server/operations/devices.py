@@ -12,7 +12,7 @@ from npucli.node.selection import Which
 from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
 from npucli.sip import escalation, reporting
-from npucli.sip.state import DeviceState
+from npucli.sip.state import DeviceState, Slice
 from npucli.store.nodes import Health, NodeState
 from npucli.units import format_time
 from npucli.world.clock import Mode
@@ -132,6 +132,9 @@ class Access(Struct, frozen=True, kw_only=True):
     # The name of the job or the holder whose container has the device.
     container: str | None
     traffic: Traffic
+    # What an operator has set on its port.
+    port_settings: dict[str, str]
+    slices: list[Slice]
 
 
 class Survey(Struct, frozen=True):
@@ -139,6 +142,7 @@ class Survey(Struct, frozen=True):
     definition: Definition
     # By device.
     access: list[Access]
+    driver_loaded: bool
 
 
 class Connection(Struct, frozen=True):
@@ -178,7 +182,9 @@ class DeviceOperations(Operations):
             asked, everything = node.select(devices), node.select(None)
             self.local.shows(world, "info", [node.number], None if devices is None else asked)
             access = [_access(node, device, device in asked) for device in everything]
-            return Survey(describe(world, node, everything), node.definition, access)
+            return Survey(
+                describe(world, node, everything), node.definition, access, node.driver.is_loaded
+            )
 
     @operation(Role.READER)
     def select(self, devices: Which = None) -> list[int]:
@@ -220,6 +226,8 @@ def _access(node: Node, device: int, is_asked: bool) -> Access:
         staged_version=staged.version if staged else None,
         container=_container(node, device),
         traffic=driver.link(device).traffic.at(node.now_us),
+        port_settings=driver.link(device).settings,
+        slices=node.sip.devices[device].slices,
     )
 
 

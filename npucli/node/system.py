@@ -1,0 +1,38 @@
+"""A node's operating system: its services, and when it started."""
+
+from msgspec import Struct
+
+# The units of a node in a MindCluster, and what systemd calls each.
+SERVICES = {
+    "chronyd": "NTP client/server",
+    "containerd": "containerd container runtime",
+    "crond": "Command Scheduler",
+    "device-plugin": "Ascend device plugin",
+    "docker": "Docker Application Container Engine",
+    "kubelet": "kubelet: The Kubernetes Node Agent",
+    "noded": "Ascend node daemon",
+    "npu-exporter": "Ascend NPU exporter",
+    "rsyslog": "System Logging Service",
+    "sshd": "OpenSSH server daemon",
+}
+# Without one of these, the scheduler cannot start a job on the node.
+_FOR_JOBS = ("containerd", "device-plugin", "kubelet")
+
+
+class System(Struct, kw_only=True, omit_defaults=True):
+    # When its kernel last started. None is a node that has run since before the world was made.
+    booted_us: int | None = None
+    stopped: list[str] = []
+    # These do not start at a boot.
+    disabled: list[str] = []
+    # By unit, when it last started or stopped, if that was since the boot.
+    changed_us: dict[str, int] = {}
+    # Names this node's disk, and so the folder with what was written in `npu shell`.
+    disk: str | None = None
+
+    def boot(self, now_us: int) -> None:
+        self.booted_us, self.stopped, self.changed_us = now_us, list(self.disabled), {}
+
+    @property
+    def missing_for_jobs(self) -> str | None:
+        return next((unit for unit in self.stopped if unit in _FOR_JOBS), None)
