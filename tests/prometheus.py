@@ -8,7 +8,7 @@ import subprocess
 from collections import defaultdict
 from contextlib import contextmanager
 from http.client import HTTPConnection
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -119,10 +119,11 @@ class Prometheus:
 def scraping(daemon, folder, token):
     """A real Prometheus, once it has scraped the daemon and run the rules that `npu` prints."""
     (folder / "npu.rules.yml").write_text(daemon.ok("serve --alert-rules"))
+    access = {"authorization": {"credentials": token}}
     target = {
         "job_name": "npu",
-        "static_configs": [{"targets": [urlsplit(daemon.url).netloc]}],
-        "authorization": {"credentials": token},
+        "http_sd_configs": [{"url": f"{daemon.url}/metrics/targets", **access}],
+        **access,
     }
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},

@@ -150,5 +150,8 @@ Each is named for its entry's kind. `replaced` says that another timeline has be
                 "metrics", "Prometheus metrics.", {"text/plain": {"schema": {"type": "string"}}}
             )
         },
+        "/metrics/targets": {
+            "get": _route("targets", "The nodes, for Prometheus's service discovery.", _json({}))
+        },
         "/healthz": {"get": _route("healthz", "Whether the daemon is up.", anything, security=[])},
     }

@@ -45,6 +45,7 @@ class Routes:
     def application(self) -> web.Application:
         app = web.Application(client_max_size=wire.MAX_BODY_BYTES + 1, middlewares=[self._explain])
         app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/metrics/targets", self._targets)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get(f"{wire.PREFIX}/openapi.json", self._document)
         app.router.add_get(f"{wire.PREFIX}/events", self._events, allow_head=False)
@@ -141,8 +142,16 @@ class Routes:
         return _respond(replies.success(openapi.document()))
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        text = await self._readers.run(self._gate.admit_scrape(request.headers), exporter.scrape)
+        caller, node = self._gate.admit_scrape(request.headers), _node_of(request)
+        text = await self._readers.run(caller, lambda local: exporter.scrape(local.on(node)))
         return web.Response(body=text, headers={"Content-Type": exporter.CONTENT_TYPE})
+
+    async def _targets(self, request: web.Request) -> web.Response:
+        def targets(local: LocalServer) -> list[exporter.Target]:
+            return exporter.targets(local.on(_node_of(request)), request.scheme, request.host)
+
+        caller = self._gate.admit_scrape(request.headers)
+        return _respond(replies.success(await self._readers.run(caller, targets)))
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
         caller = replace(self._gate.admit(request.headers), is_watching=True)

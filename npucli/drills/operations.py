@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
+from npucli.catalog.alerts import Severity
 from npucli.catalog.shipped import is_path
 from npucli.drills.debrief import report
 from npucli.drills.debrief.report import Debrief
@@ -26,7 +27,6 @@ from npucli.units import DAY, SECOND, format_time
 from npucli.world import alerts, injection
 from npucli.world.clock import MAX_SPEED
 from npucli.world.jobs import make_virtual
-from npucli.world.monitor import Severity
 from npucli.world.simulation import Simulation
 from npucli.world.world import MONITOR_DOCUMENT
 

@@ -70,7 +70,7 @@ def _pinned_folder(variables: dict[str, str]) -> str:
     A token is never written down.
     """
     known = os.environ | variables
-    names = ("NPU_STATE", "NPU_SERVER", CARDS_VARIABLE)
+    names = ("NPU_STATE", "NPU_SERVER", "NPU_NODE", CARDS_VARIABLE)
     exports = shlex.join(f"{name}={known[name]}" for name in names if known.get(name))
     return cached_folder("server", _programs(f'[ -n "$NPU_STATE$NPU_SERVER" ] || export {exports}'))
 

@@ -87,12 +87,14 @@ def port_of(chip: ChipView) -> Port | None:
         return None
     rated_mbit_s = round(8000 * chip.model.links.network_gb_s)
     full_bytes_s = _DUTY * rated_mbit_s * 1e6 / 8
-    network, host = "192.0.2", 10 + chip.device.id
+    node, host = divmod(chip.host.node_number, 256), 10 + chip.device.id
+    # Both ranges are nobody's: one is kept for documentation, and the larger is reserved.
+    network = "240.{}.{}".format(*node) if any(node) else "192.0.2"
     return Port(
         address=f"{network}.{host}",
         gateway=f"{network}.1",
         # Locally administered, so that it is no maker's.
-        mac=bytes((2, 0, 0, 0, 0, host)).hex(":"),
+        mac=bytes((2, 0, 0, *node, host)).hex(":"),
         is_up=link.state != "down",
         speed_mbit_s=rated_mbit_s * link.bandwidth_percent // 100,
         traffic_mb_s=round(traffic.share * full_bytes_s / 1e6, 2),

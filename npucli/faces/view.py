@@ -27,6 +27,7 @@ class ChipView:
         self.model = survey.definition.chip
         self.slot = survey.definition.slots[device.id]
         self.access = survey.access[device.id]
+        self.host = survey.info.server
         self._seed = survey.definition.seed
 
     @property

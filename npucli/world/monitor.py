@@ -1,26 +1,28 @@
 """What a monitored world stores: its alerts, and the record that a drill is graded from."""
 
-from typing import Literal
-
 from msgspec import Struct
 
+from npucli.catalog.alerts import Rules, Severity, load_rules
 from npucli.driver.heat import Heat
 from npucli.store.documents import WORLD
 from npucli.world.state import JobState
 from npucli.world.world import MONITOR_DOCUMENT, World
 
-Severity = Literal["warning", "critical"]
+_RULES_DOCUMENT = "alert-rules"
 
 
 class Alert(Struct, kw_only=True):
-    """A rule whose condition holds, for a device of a node or for a job. It is pending at first."""
+    """A rule whose condition holds, for a node, one of its devices or a job. It is pending at first."""
 
     name: str
     severity: Severity
     node: int = 0
     device: int | None = None
     job: str | None = None
+    # The event, for a rule that gives each its own alert.
+    code: int | None = None
     summary: str
+    next_step: str = ""
     fires_us: int
     # Given when it fires, in order of firing.
     number: int | None = None
@@ -79,6 +81,17 @@ class Monitor(Struct, kw_only=True):
     query_us: int = 0
     # The latest of each job, without its time.
     progress: dict[str, Progress] = {}
+
+
+def set_rules(world: World, rules: Rules) -> None:
+    """Once, before the world is first judged."""
+    world.documents.put(WORLD, _RULES_DOCUMENT, rules)
+
+
+def rules_of(world: World) -> Rules:
+    if not world.documents.has(WORLD, _RULES_DOCUMENT):
+        set_rules(world, load_rules())
+    return world.documents.constant(WORLD, _RULES_DOCUMENT, Rules)
 
 
 def monitor(world: World) -> Monitor:

@@ -181,3 +181,15 @@ def test_a_real_prometheus_fires_on_a_fault_and_resolves_on_its_repair(npu, tmp_
         rules = prometheus.get("rules")["groups"][0]["rules"]
         assert {rule["health"] for rule in rules} == {"ok"}
         assert prometheus.get("targets")["activeTargets"][0]["lastError"] == ""
+
+
+@external
+def test_a_real_prometheus_finds_each_node_and_names_the_one_at_fault(npu, tmp_path):
+    npu.ok("init --nodes 3 --devices 2 --clock manual --yes")
+    npu.ok("inject fw-hang -i 1 --node node-2")
+    token = npu.ok("token add prometheus --role reader").strip()
+    with as_process(npu.state) as daemon, scraping(daemon, tmp_path, token) as prometheus:
+        eventually(lambda: len(prometheus.query("npu:health")) == 6)
+        [alert] = eventually(lambda: prometheus.query('ALERTS{alertname="NpuUnhealthy"}'))
+        labels = alert["metric"]
+        assert (labels["instance"], labels["node"], labels["id"]) == ("node-2", "node-2", "1")

@@ -1,6 +1,7 @@
 """`/metrics` against the real exporter's names, labels, encodings and traps."""
 
 import itertools
+import json
 import re
 import time
 
@@ -220,3 +221,20 @@ def test_promtool_reads_a_scrape(npu, daemon):
     # 3 is a matter of style, and the names are not ours to choose.
     exit_code, said = promtool("check", "metrics", input=daemon.http("/metrics")[1])
     assert exit_code in (0, 3), said
+
+
+def test_each_node_has_its_own_metrics_and_is_listed_for_discovery(npu, daemon):
+    npu.ok("init --nodes 3 --devices 2 --clock manual --yes")
+    npu.ok("inject fw-hang -i 1 --node node-1")
+    listed = json.loads(daemon.http("/metrics/targets")[1])
+    assert [entry["targets"] for entry in listed] == [[daemon.url.removeprefix("http://")]] * 3
+    found = [
+        sample
+        for entry in listed
+        for sample in samples(daemon.http(f"/metrics?node={entry['labels']['__param_node']}")[1])
+        if sample.name == "npu_chip_info_health_status"
+    ]
+    assert [sample.value for sample in found] == [1, 1, 1, 0, 1, 1]
+    assert len({sample.labels["vdie_id"] for sample in found}) == 6
+    npu.ok("nodes power off --node node-2 --yes")
+    assert [daemon.http(f"/metrics?node=node-{n}")[0] for n in (1, 2, 3)] == [200, 503, 404]

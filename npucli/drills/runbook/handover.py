@@ -33,7 +33,7 @@ def write_logs(server: LocalServer, folder: str) -> None:
 def webhook(world: Simulation, alerts: Sequence[Alert]) -> str:
     """The body that Alertmanager posts to a webhook, version 4."""
     labels = [_labels(world, alert) for alert in alerts]
-    annotations = [{"summary": alert.summary} for alert in alerts]
+    annotations = [{"summary": alert.summary, "next_step": alert.next_step} for alert in alerts]
     group = {"alertname": alerts[0].name} if len(alerts) == 1 else {}
     body = {
         "version": "4",
@@ -63,6 +63,10 @@ def webhook(world: Simulation, alerts: Sequence[Alert]) -> str:
 
 def _labels(world: Simulation, alert: Alert) -> dict[str, str]:
     labels = {"alertname": alert.name, "severity": alert.severity}
+    if world.node_count > 1:
+        labels["node"] = world.name_of(alert.node)
+    if alert.code is not None:
+        labels["code"] = str(alert.code)
     if alert.job is not None:
         labels["job_name"] = alert.job
     if alert.device is not None:

@@ -1,5 +1,6 @@
 """From a drill's file and a seed to a plan: one server, its jobs and its faults, as plain data."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, TypeVar
@@ -8,6 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from npucli.catalog import presets
+from npucli.catalog.alerts import Rules, load_rules
 from npucli.catalog.chips import load_chip
 from npucli.catalog.faults import Fault
 from npucli.catalog.servers import Definition
@@ -21,7 +23,6 @@ from npucli.sip.memory import reserved_size
 from npucli.text import counted
 from npucli.units import MINUTE, SECOND, format_size
 from npucli.world import injection
-from npucli.world.conditions import RULES
 from npucli.world.injection import Injection
 from npucli.world.state import JobSpec
 
@@ -64,6 +65,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     solution: tuple[PlannedStep, ...]
     # How long the jobs have run when the incident begins.
     calm_us: int
+    # By default, those of the host that stages it.
+    rules: Rules | None = None
 
 
 def shuffled(items: Iterable[T], seed: int, *key: str | int) -> list[T]:
@@ -78,6 +81,8 @@ class Drill:
         self._document = document
         document.check_format(FORMAT)
         self.scenario = document.decode(Scenario)
+        changes, folder = self.scenario.alerts, os.path.dirname(document.origin)
+        self._rules = load_rules(changes and os.path.join(folder, changes))
         self._check_names()
         self._server = self._server_file()
         self._faults = []
@@ -105,6 +110,7 @@ class Drill:
             faults=(*faults, *_noise(self.scenario.noise, definition, faults)),
             solution=tuple(_aim(step, jobs, faults) for step in self.scenario.solution),
             calm_us=20 * MINUTE + int(draw(seed, "calm") * 2400) * SECOND,
+            rules=self._rules,
         )
 
     @contextmanager
@@ -121,9 +127,9 @@ class Drill:
 
     def _check_names(self) -> None:
         scenario, names = self.scenario, [job.name for job in self.scenario.job]
-        paged_by = scenario.paged_by
-        if paged_by is not None and paged_by.lower() not in map(str.lower, RULES):
-            hint = f"{suggest(paged_by, RULES)}The alerts are {', '.join(RULES)}."
+        paged_by, alerts = scenario.paged_by, [n for n, r in self._rules.items() if r.in_drills]
+        if paged_by is not None and paged_by.lower() not in map(str.lower, alerts):
+            hint = f"{suggest(paged_by, alerts)}The alerts are {', '.join(alerts)}."
             raise self._document.error(("paged_by",), f"{paged_by!r} is no alert", hint)
         for index, job in enumerate(scenario.job):
             with self._at("job", index, "name"):

@@ -121,6 +121,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
     lesson: Prose = ""
     # The alert that wakes the operator. By default, the first after a real fault.
     paged_by: Name | None = None
+    # A file of changes to the alert rules.
+    alerts: str | None = None
     # Up to so many harmless notices on other devices, as the seed has it.
     noise: Annotated[int, Meta(ge=0, le=16)] = 2
     server: Site = Site()

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from npucli.catalog.alerts import Rules, load_rules
 from npucli.catalog.servers import Definition
 from npucli.drills.scenario.plan import Plan, PlannedFault
 from npucli.server import Caller, LocalServer
@@ -15,7 +16,7 @@ from npucli.units import HOUR, MINUTE
 from npucli.world import injection, registry
 from npucli.world.clock import HostTime
 from npucli.world.events import AlertFired
-from npucli.world.monitor import Monitor
+from npucli.world.monitor import Monitor, set_rules
 from npucli.world.simulation import Simulation
 from npucli.world.state import JobSpec
 from npucli.world.world import MONITOR_DOCUMENT
@@ -61,13 +62,19 @@ def rehearsal_of(world: Simulation) -> Rehearsal | None:
 
 
 def surround(
-    server: LocalServer, definition: Definition, jobs: Sequence[JobSpec], mode: Mode, virtual: bool
+    server: LocalServer,
+    definition: Definition,
+    jobs: Sequence[JobSpec],
+    mode: Mode,
+    virtual: bool,
+    rules: Rules | None = None,
 ) -> None:
     """Make a server with its jobs, under a scheduler and alert rules, and sealed."""
     clock: Literal["real", "manual"] = "real" if mode == "live" else "manual"
     server.state.init(definition, clock=clock, running=list(jobs), virtual=virtual)
     with server.change() as world:
         world.documents.put(WORLD, MONITOR_DOCUMENT, Monitor(is_live=mode == "live"))
+        set_rules(world, load_rules() if rules is None else rules)
         for job in registry.all_jobs(world):
             job.is_scheduled = True
         for number in range(world.node_count):
@@ -94,7 +101,7 @@ def stage(
     speed: float = 1.0,
 ) -> None:
     """Set a drill up. A live one unfolds from now, and any other is brought to its page."""
-    surround(server, plan.definition, plan.jobs, mode, virtual)
+    surround(server, plan.definition, plan.jobs, mode, virtual, plan.rules)
     with server.change() as world:
         after_us = after_us if mode == "live" else plan.calm_us
         begins_us = world.now_us + after_us

@@ -26,7 +26,7 @@ class EventQueue:
     def catch_up(self, view: View) -> int:
         """Queue what has happened by the time of a view, and give the last serial number."""
         if view is not self._view:
-            errors = self._server.errors.query().errors
+            errors = self._server.on(view.summary.node).errors.query().errors
             rows = {(row.device, row.event_id): row for row in errors if row.event_id}
             for key, row in rows.items() if self._view else ():
                 self._compare(view, self._rows.get(key), row)

@@ -9,10 +9,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 
+from msgspec import Struct
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from npucli.errors import StateError
 from npucli.faces.ports import hccs_of, port_of
 from npucli.faces.view import ChipView, percent
 from npucli.server.interface import Server
@@ -69,7 +71,26 @@ class _Exporter(Collector):
 
 
 def scrape(server: Server) -> bytes:
-    return generate_latest(_Exporter(server.devices.survey()))
+    survey = server.devices.survey()
+    if (host := survey.info.server).node_state == "off":
+        message, hint = f"{host.node} is off, and its exporter with it.", "See `npu nodes`."
+        raise StateError("node_off", message, hint)
+    return generate_latest(_Exporter(survey))
+
+
+class Target(Struct, frozen=True):
+    """An entry of Prometheus's HTTP service discovery."""
+
+    targets: list[str]
+    labels: dict[str, str]
+
+
+def targets(server: Server, scheme: str, address: str) -> list[Target]:
+    """One address stands for every node, so each is told apart as if it had its own."""
+    return [
+        Target([address], {"__scheme__": scheme, "__param_node": n, "instance": n, "node": n})
+        for n in server.nodes.select()
+    ]
 
 
 def _health(chip: ChipView) -> int:
@@ -142,7 +163,7 @@ def _events(chip: ChipView) -> Iterator[Reading]:
 def _users(chip: ChipView, labels: dict[str, str]) -> Iterator[Sample]:
     container, container_id = chip.access.container, ""
     if container:
-        container_id = sha256(container.encode()).hexdigest()
+        container_id = sha256(f"{chip.host.node}/{container}".encode()).hexdigest()
         identity = {key: text for key, text in labels.items() if key != "id"} | {
             "containerID": container_id,
             "containerName": f"{_NAMESPACE}_{container}_{container}",

@@ -222,7 +222,8 @@ def _mcu(kind: str, chip: ChipView) -> Pairs:
 
 
 def _health_detail(server: Server, chip: ChipView) -> list[str]:
-    errors = server.errors.query(chip.device.id, active_only=True).errors if chip.answers else []
+    log = server.on(chip.host.node).errors
+    errors = log.query(chip.device.id, active_only=True).errors if chip.answers else []
     errors.sort(key=lambda error: (error.event_id is None, -error.severity_level))
     codes = " ".join(error.event_id[2:] for error in errors if error.event_id)
     lines = pairs({"Health Status": chip.device.health, "Error Code": codes or None})
