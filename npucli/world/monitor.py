@@ -12,7 +12,7 @@ _RULES_DOCUMENT = "alert-rules"
 
 
 class Alert(Struct, kw_only=True):
-    """A rule whose condition holds, for a node, one of its devices or a job. It is pending at first."""
+    """A rule whose condition holds, for a node, a device or a job. It is pending at first."""
 
     name: str
     severity: Severity

@@ -1,7 +1,6 @@
 """`/metrics` against the real exporter's names, labels, encodings and traps."""
 
 import itertools
-import json
 import re
 import time
 
@@ -226,7 +225,7 @@ def test_promtool_reads_a_scrape(npu, daemon):
 def test_each_node_has_its_own_metrics_and_is_listed_for_discovery(npu, daemon):
     npu.ok("init --nodes 3 --devices 2 --clock manual --yes")
     npu.ok("inject fw-hang -i 1 --node node-1")
-    listed = json.loads(daemon.http("/metrics/targets")[1])
+    listed = daemon.http("/metrics/targets")[1]
     assert [entry["targets"] for entry in listed] == [[daemon.url.removeprefix("http://")]] * 3
     found = [
         sample
