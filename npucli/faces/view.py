@@ -83,11 +83,6 @@ class ChipView:
         shared = self.model.power.metered == "card"
         return self.device.card_power_w if shared else self.device.power_w
 
-    @property
-    def port_mbit_s(self) -> int | None:
-        link, rated = self.device.link, 100_000 if self.model.family == "910" else 200_000
-        return None if link is None else rated * link.bandwidth_percent // 100
-
     # The simulation has one load and one temperature. How these follow from them is ours.
 
     @property
@@ -134,11 +129,6 @@ class ChipView:
         """The PCI subsystem's vendor and device."""
         known = {"A2": (VENDOR_ID, 0x3003), "A3": (VENDOR_ID, 0x3003), "310P": (0x200, 0x110)}
         return known.get(self.model.family, (0x200, 0x100))
-
-    @property
-    def ip_address(self) -> tuple[int, int, int, int]:
-        """In a range that is kept for documentation, so that it is nobody's."""
-        return 192, 0, 2, 10 + self.device.id
 
 
 class View:

@@ -4,24 +4,24 @@ import time
 from collections.abc import Callable, Sequence
 
 from npucli.faces.console import Console
+from npucli.faces.ports import MTU_BYTES, NETMASK, Port, port_of
 from npucli.faces.view import ChipView, View
 from npucli.server import Server
 from npucli.server.operations.devices import LinkInfo
 from npucli.units import SECOND, parse_time
 
 _FAILED = 1
-_NETMASK = "255.255.255.0"
 
 
 def _clock(iso_time: str) -> str:
     return time.asctime(time.gmtime(parse_time(iso_time) // SECOND))
 
 
-def _link(view: View, chip: ChipView, link: LinkInfo) -> list[str]:
+def _link(view: View, chip: ChipView, link: LinkInfo, port: Port) -> list[str]:
     return [f"link status: {'DOWN' if link.state == 'down' else 'UP'}"]
 
 
-def _history(view: View, chip: ChipView, link: LinkInfo) -> list[str]:
+def _history(view: View, chip: ChipView, link: LinkInfo, port: Port) -> list[str]:
     lines = [
         f"current time        : {_clock(view.summary.time)}",
         f"link up count       : {link.up_count}",
@@ -32,33 +32,31 @@ def _history(view: View, chip: ChipView, link: LinkInfo) -> list[str]:
     return [f"[devid {chip.device.physical_id}]{line}" for line in lines]
 
 
-def _net_health(view: View, chip: ChipView, link: LinkInfo) -> list[str]:
+def _net_health(view: View, chip: ChipView, link: LinkInfo, port: Port) -> list[str]:
     return [f"net health status: {'Receive timeout' if link.state == 'down' else 'Success'}"]
 
 
-def _speed(view: View, chip: ChipView, link: LinkInfo) -> list[str]:
-    return [f"Speed: {chip.port_mbit_s} Mb/s"]
+def _speed(view: View, chip: ChipView, link: LinkInfo, port: Port) -> list[str]:
+    return [f"Speed: {port.speed_mbit_s} Mb/s"]
 
 
-def _ip(view: View, chip: ChipView, link: LinkInfo) -> list[str]:
-    return [f"ipaddr:{'.'.join(map(str, chip.ip_address))}", f"netmask:{_NETMASK}"]
+def _ip(view: View, chip: ChipView, link: LinkInfo, port: Port) -> list[str]:
+    return [f"ipaddr:{port.address}", f"netmask:{NETMASK}"]
 
 
-def _gateway(view: View, chip: ChipView, link: LinkInfo) -> list[str]:
-    network = ".".join(map(str, chip.ip_address[:3]))
-    return [f"default gateway:{network}.1, Iface:eth{chip.device.physical_id}"]
+def _gateway(view: View, chip: ChipView, link: LinkInfo, port: Port) -> list[str]:
+    return [f"default gateway:{port.gateway}, Iface:eth{chip.device.physical_id}"]
 
 
-_QUERIES: dict[str, Callable[[View, ChipView, LinkInfo], list[str]]] = {
+_QUERIES: dict[str, Callable[[View, ChipView, LinkInfo, Port], list[str]]] = {
     "-link": _link,
     "-link_stat": _history,
     "-net_health": _net_health,
     "-speed": _speed,
     "-ip": _ip,
     "-gateway": _gateway,
-    # A locally administered address, which is no maker's.
-    "-mac": lambda view, chip, link: [f"mac addr: 02:00:00:00:00:{chip.ip_address[3]:02x}"],
-    "-mtu": lambda view, chip, link: ["mtu:8192"],
+    "-mac": lambda view, chip, link, port: [f"mac addr: {port.mac}"],
+    "-mtu": lambda view, chip, link, port: [f"mtu:{MTU_BYTES}"],
 }
 _USAGE = f"Usage: hccn_tool -i <devid> <{'|'.join(_QUERIES)}> -g"
 
@@ -80,9 +78,9 @@ def run(arguments: Sequence[str], server: Server, console: Console) -> int:
         console.print(f"Invalid device id {physical_id!r}.")
     elif not chip.model.links.network_port:
         console.print("This device does not support the command: it has no network port.")
-    elif chip.device.link is None:
+    elif chip.device.link is None or (port := port_of(chip)) is None:
         console.print("Command execute failed!")
     else:
-        console.print(*_QUERIES[query](view, chip, chip.device.link))
+        console.print(*_QUERIES[query](view, chip, chip.device.link, port))
         return 0
     return _FAILED
