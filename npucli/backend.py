@@ -4,6 +4,7 @@ It runs the compiler and the kernels of `npu run`, with no server: nothing is al
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,17 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from npucli.catalog.chips import load_chip
 from npucli.compiler.frontend.importer import OnnxModel
+from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import invalid
 from npucli.compiler.options import Options
 from npucli.compiler.pipeline import compile_graph
+from npucli.compiler.symbolic.opening import OpenGraph
+from npucli.compiler.symbolic.variants import Variants
 from npucli.compiler.values import check_names, converted, fitted
 from npucli.ops.registry import LATEST_OPSET
 from npucli.ops.tensors import Array, Shape
-from npucli.runtime.engine import Engine
+from npucli.runtime.engine import Engine, host_bytes
+from npucli.runtime.weights import Weights
 from npucli.text import counted
 
 
@@ -26,20 +31,27 @@ class Prepared(BackendRep):
     """A model that is compiled for its inputs' shapes when it meets them."""
 
     def __init__(self, model: OnnxModel, level: int, fallback: bool, exact: bool) -> None:
-        self._model, self._fallback, self._exact = model, fallback, exact
+        self._model, self._origin, self._exact = model, model.origin(fallback), exact
         self._options = Options(level=level, precision="fp32")
-        self._compiled: tuple[dict[str, Shape], Engine] | None = None
+        self._variants: Variants | None = None
+        self._weights = Weights()
+        self._loaded: tuple[dict[str, Shape], Engine] | None = None
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take a list or a dict of arrays. The result can be indexed by place or by name."""
-        values = self._by_name(inputs)
+        values = fitted(self._model.inputs, self._by_name(inputs))
         shapes = {name: array.shape for name, array in values.items()}
-        if self._compiled is None or self._compiled[0] != shapes:
-            graph = self._model.graph(shapes, samples=values, fallback=self._fallback)
+        if self._variants is None:
+            graph = OpenGraph(self._origin.build(shapes, values), self._origin)
             model = compile_graph(graph, load_chip("910B3"), self._options)
-            self._compiled = shapes, Engine(model, exact=self._exact)
-        engine = self._compiled[1]
-        outputs = engine.run(fitted(engine.model.graph.inputs, values))
+            self._variants = Variants(replace(model, source=graph))
+        if self._loaded is None or self._loaded[0] != shapes:
+            self._loaded, model = None, self._variants.fit(values)
+            self._weights.keep_only(constants := model.graph.constants())
+            needed = host_bytes([model], constants, self._weights, self._exact)
+            require_host_memory(needed, model.graph.name)
+            self._loaded = shapes, Engine(model, exact=self._exact, weights=self._weights)
+        outputs = self._loaded[1].run(values)
         return namedtupledict("Outputs", list(outputs))(*outputs.values())
 
     def _by_name(self, inputs: Any) -> dict[str, Array]:

@@ -14,27 +14,30 @@ from npucli.compiler.ir import Graph, Tensor, invalid
 from npucli.compiler.model import CompiledModel
 from npucli.compiler.options import Options, Precision
 from npucli.compiler.pipeline import OPTIONAL_PASSES
+from npucli.compiler.signature import Declared, narrowed
+from npucli.compiler.symbolic.opening import OpenGraph, Origin, unsized
 from npucli.compiler.targets import Target, compile_tuned, open_target
 from npucli.compiler.values import check_names, checked_shape, element_type
-from npucli.errors import BadInput
 from npucli.host.outputs import tracking_files
+from npucli.ops.tensors import DType
 
 DEFAULT_CHIP = "910B3"
 
 
 def load_graph(
     model_path: str | os.PathLike[str],
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Mapping[str, Sequence[int] | int] | None = None,
     input_types: Mapping[str, DTypeLike] | None = None,
     *,
     batch: int | None = None,
     sample_inputs: Mapping[str, ArrayLike] | None = None,
     fallback: bool = True,
 ) -> Graph:
-    """Read an ONNX file, or build a built-in model or a chain of kernels, for fixed shapes.
+    """Read an ONNX file, or build a built-in model or a chain of kernels.
 
-    An input given another type than the model's is converted on the device. `sample_inputs` give
-    shapes too, and the values from which to estimate the shapes that depend on data.
+    `input_shapes` and `batch` fix sizes; the others follow each run's inputs. An input given
+    another type than the model's is converted on the device. `sample_inputs` give the shapes to
+    begin with, and the values from which to estimate the shapes that depend on data.
     """
     require_kind("model_path", model_path, str | os.PathLike, "Give a path, or a model's name.")
     by_name = {"input_shapes": input_shapes, "input_types": input_types}
@@ -46,33 +49,54 @@ def load_graph(
         shapes={name: checked_shape(shape) for name, shape in (input_shapes or {}).items()},
         batch=None if batch is None else whole_number("batch", batch),
         fallback=fallback,
+        may_stay_open=True,
     )
     if target.batch is not None and target.batch < 1:
         raise invalid("bad_shape", f"The batch cannot be {batch}.", "Give 1 or more.")
-    try:
-        with tracking_files() as files:
-            source = open_target(target)
-    except BadInput as error:
-        if error.code == "missing_input":
-            error.hint = "Give its shape in input_shapes."
-        raise
+    with tracking_files() as files:
+        source = open_target(target)
     if source.compiled is not None:
         message = f"{target.name} is compiled already."
         raise invalid("bad_model", message, "Open it with npucli.load_model.")
+    types = {name: element_type(kind) for name, kind in (input_types or {}).items()}
+    inputs = source.origin.inputs if source.origin else source.graph.inputs
+    check_names(list(types), [entry.name for entry in inputs])
     graph = source.graph
+    if source.origin and (origin := _left_open(source.origin, target, types)):
+        graph = (
+            OpenGraph(_retyped(graph, types), origin)
+            if graph.sized
+            else unsized(graph.name, origin)
+        )
+    else:
+        _retyped(graph, types)
     graph.files = frozenset(files.inputs)
-    check_names(list(input_types or {}), [tensor.name for tensor in graph.inputs])
+    return graph
+
+
+def _left_open(origin: Origin, target: Target, types: Mapping[str, DType]) -> Origin | None:
+    """The model with what the user has fixed, unless that is everything."""
+    inputs = narrowed(origin.inputs, target.shapes, target.batch)
+    if not any(entry.is_open for entry in inputs):
+        return None
+    return Origin(
+        [Declared(e.name, types.get(e.name, e.dtype), e.sizes) for e in inputs],
+        lambda shapes, samples: _retyped(origin.build(shapes, samples), types),
+    )
+
+
+def _retyped(graph: Graph, types: Mapping[str, DType]) -> Graph:
     for place, tensor in enumerate(graph.inputs):
-        dtype = element_type((input_types or {}).get(tensor.name, tensor.dtype))
-        if dtype != tensor.dtype:
+        if (dtype := types.get(tensor.name, tensor.dtype)) != tensor.dtype:
             from onnx.helper import np_dtype_to_tensor_dtype
 
             graph.inputs[place] = taken = Tensor(tensor.name, dtype, tensor.shape)
             code = np_dtype_to_tensor_dtype(tensor.dtype)
-            graph.replace(
-                tensor, graph.append(f"{tensor.name}/cast", "Cast", [taken], tensor, to=code)
-            )
-    graph.sort()
+            cast = graph.append(f"{tensor.name}/cast", "Cast", [taken], tensor, to=code)
+            graph.replace(tensor, cast)
+            assert cast.producer is not None
+            graph.history.insert(0, (cast.producer, [taken]))
+            graph.sort()
     return graph
 
 
@@ -110,6 +134,6 @@ def compile(
     )
     chosen = chip if isinstance(chip, Chip) else load_chip(str(chip or DEFAULT_CHIP))
     model = compile_tuned(graph, chosen, options)
-    if options.tiling:
+    if options.tiling and graph.sized:
         model.schedule()  # A tiling that does not fit is refused now.
-    return model if chip else replace(model, portable=graph)
+    return replace(model, source=graph, portable=not chip)

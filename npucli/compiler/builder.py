@@ -20,14 +20,22 @@ _SHAPE_OPERAND_SIZE = 1024
 
 
 class Builder:
-    """`samples` are input values, used only where a shape depends on data."""
+    """`samples` are input values, used only where a shape depends on data.
+
+    Without `observe`, such a shape raises DependsOnData instead.
+    """
 
     def __init__(
-        self, name: str, *, opset: int = 21, samples: Mapping[str, Array] | None = None
+        self,
+        name: str,
+        *,
+        opset: int = 21,
+        samples: Mapping[str, Array] | None = None,
+        observe: bool = True,
     ) -> None:
         self.graph = Graph(name)
         self.opset = opset
-        self._samples = samples or {}
+        self._samples, self._observes = samples or {}, observe
         # Tensors that no graph input reaches.
         self._static: set[Tensor] = set()
         self._probed: dict[Tensor, Array] = {}
@@ -77,6 +85,7 @@ class Builder:
         node.name = self.graph.unique_name(name, node=True)
         for tensor in tensors:
             tensor.name = self.graph.unique_name(tensor.name)
+        self.graph.history.append((node, node.inputs))
         if not all(tensor.is_constant for tensor in tensors):
             self.graph.add(node)
         if static:
@@ -92,6 +101,13 @@ class Builder:
 
     def is_static(self, tensor: Tensor) -> bool:
         return tensor.is_constant or tensor in self._static
+
+    def decide(self, tensor: Tensor) -> Array | None:
+        """The value of a tensor that no input reaches, for choosing which nodes to add."""
+        if not self.is_static(tensor):
+            return None
+        self.graph.decided.append(tensor)
+        return self.probe(tensor)
 
     def probe(self, wanted: Tensor) -> Array:
         """Compute a tensor from the samples, running only the nodes that lead to it."""
@@ -127,6 +143,8 @@ class Builder:
             self._fold_shape_operands(node)
             types = _inferred(bind_node(node))
         if types is None:
+            if not (static or self._observes):
+                raise DependsOnData
             types, dynamic = self._observe(node), not static
         for tensor, found in zip(node.outputs, types, strict=True):
             tensor.dtype, tensor.shape, tensor.dynamic = found.dtype, found.shape, dynamic

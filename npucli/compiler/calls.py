@@ -1,6 +1,6 @@
 """Binding a node to its kernel, and running it on plain arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,6 +53,17 @@ def bind(
 def bind_node(node: Node) -> Call:
     types = [tensor.type if tensor else None for tensor in node.inputs]
     return bind(node.op, node.opset, types, node.attrs, len(node.outputs), on_host=node.on_host)
+
+
+def frozen(value: Any) -> Hashable:
+    """An attribute or a small value, as a key."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, dict):
+        return tuple((key, frozen(value[key])) for key in sorted(value))
+    if isinstance(value, list | tuple):
+        return tuple(map(frozen, value))
+    return value
 
 
 def is_elementwise(node: Node) -> bool:

@@ -114,6 +114,14 @@ class Graph:
         self.bare = False
         # What it was read from, which no output may replace.
         self.files: frozenset[FileId] = frozenset()
+        # False if its sizes are only an example, and its runs will bring the real ones.
+        self.sized = True
+        # In such a graph, the values that follow from the inputs' shapes. Passes see inputs.
+        self.derived: list[Tensor] = []
+        # From its builder, and not copied: every node with the operands that it had, folded ones
+        # too, and the tensors whose values chose which nodes there are.
+        self.history: list[tuple[Node, list[Tensor | None]]] = []
+        self.decided: list[Tensor] = []
         # It rises with every change to the nodes or their operands.
         self.revision = 0
         self._outputs: dict[str, Tensor] = {}
@@ -169,7 +177,7 @@ class Graph:
         """A graph that can be rewritten apart from this one. Constants' values are shared."""
         twin = Graph(self.name)
         twin.bare, twin._name_counts = self.bare, dict(self._name_counts)
-        twin.files = self.files
+        twin.files, twin.sized = self.files, self.sized
         twins: dict[Tensor, Tensor] = {}
 
         def of(tensor: Tensor) -> Tensor:
@@ -178,6 +186,7 @@ class Graph:
             return twins[tensor]
 
         twin.inputs = [of(tensor) for tensor in self.inputs]
+        twin.derived = [of(tensor) for tensor in self.derived]
         for node in self._nodes:
             inputs = [of(tensor) if tensor else None for tensor in node.inputs]
             outputs = [of(tensor) for tensor in node.outputs]

@@ -6,24 +6,22 @@ from msgspec import structs
 
 from npucli.compiler.calls import bind_node, blaming
 from npucli.compiler.control import Steps
-from npucli.compiler.ir import Graph, Node
+from npucli.compiler.ir import Node
 from npucli.compiler.model import Kernel
+from npucli.compiler.options import Options
 from npucli.ops.registry import Call
 from npucli.ops.work import Vector, View, Work
 
 Bound = Mapping[Node, tuple[Call, Work]]
 
 
-def bind_all(graph: Graph) -> Bound:
-    bound = {}
-    for node in graph.nodes:
-        with blaming(node):
-            call = bind_node(node)
-            work = call.work([tensor.type for tensor in node.outputs])
-            if isinstance(work, Vector) and work.reductions and node.operands[0].layout != "ND":
-                work = structs.replace(work, blocked=True)
-            bound[node] = call, work
-    return bound
+def bind_one(node: Node, options: Options) -> tuple[Call, Work]:
+    with blaming(node):
+        call = bind_node(node)
+        work = call.work([tensor.type for tensor in node.outputs])
+    if isinstance(work, Vector) and work.reductions and node.operands[0].layout != "ND":
+        work = structs.replace(work, blocked=True)
+    return call, work
 
 
 def views_of(bound: Bound) -> frozenset[Node]:

@@ -13,6 +13,9 @@ ALIGNMENT_BYTES = 512
 _PINNED_SHARE = 4
 _SMALL_SHARE = 16
 
+# The bytes to keep for some tensors, in place of their present size.
+Rooms = Mapping[Tensor, int] | None
+
 
 def aligned(size_bytes: int) -> int:
     return -(-size_bytes // ALIGNMENT_BYTES) * ALIGNMENT_BYTES
@@ -27,11 +30,8 @@ class Lifetime:
     # -1 for an input, which is there before the first node runs.
     born: int
     dies: int
+    size_bytes: int
     readers: list[int] = field(default_factory=list)
-
-    @property
-    def size_bytes(self) -> int:
-        return aligned(self.tensors[0].nbytes)
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,14 @@ class MemoryPlan:
         return self.arena_bytes + self.weight_bytes
 
 
-def lifetimes(graph: Graph, views: frozenset[Node]) -> list[Lifetime]:
+def _size_bytes(tensor: Tensor, rooms: Rooms) -> int:
+    return aligned((rooms and rooms.get(tensor)) or tensor.nbytes)
+
+
+def lifetimes(graph: Graph, views: frozenset[Node], rooms: Rooms = None) -> list[Lifetime]:
     """In order of birth. A view shares its source's, and so a constant's view has none."""
     nodes = graph.nodes
-    of = {tensor: Lifetime([tensor], -1, -1) for tensor in graph.inputs}
+    of = {tensor: Lifetime([tensor], -1, -1, _size_bytes(tensor, rooms)) for tensor in graph.inputs}
     lives = list(of.values())
     for place, node in enumerate(nodes):
         for life in dict.fromkeys(of[tensor] for tensor in node.operands if tensor in of):
@@ -62,7 +66,7 @@ def lifetimes(graph: Graph, views: frozenset[Node]) -> list[Lifetime]:
             life.readers += [] if node in views else [place]
         if node not in views:
             for tensor in node.outputs:
-                of[tensor] = Lifetime([tensor], place, place)
+                of[tensor] = Lifetime([tensor], place, place, _size_bytes(tensor, rooms))
                 lives.append(of[tensor])
         elif node.operands[0] in of:
             of[node.output] = of[node.operands[0]]
@@ -123,7 +127,9 @@ class _Arena:
         return end
 
 
-def plan_memory(graph: Graph, lives: Sequence[Lifetime], chip: Chip, pin: bool) -> MemoryPlan:
+def plan_memory(
+    graph: Graph, lives: Sequence[Lifetime], chip: Chip, pin: bool, rooms: Rooms = None
+) -> MemoryPlan:
     arena, offsets = _Arena(), {}
     for birth, life in _sweep(lives):
         if birth:
@@ -136,7 +142,7 @@ def plan_memory(graph: Graph, lives: Sequence[Lifetime], chip: Chip, pin: bool) 
         offsets=offsets,
         arena_bytes=arena.size_bytes,
         unshared_bytes=sum(life.size_bytes for life in lives),
-        weight_bytes=sum(aligned(tensor.nbytes) for tensor in graph.constants()),
+        weight_bytes=sum(_size_bytes(tensor, rooms) for tensor in graph.constants()),
         on_chip=frozenset(tensor.name for life in pinned for tensor in life.tensors),
         on_chip_bytes=pinned_bytes,
         evictions=evictions,

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from npucli.catalog.chips import Chip
 from npucli.compiler import codegen
-from npucli.compiler.ir import Graph, Node, Tensor
+from npucli.compiler.ir import Graph, Node, Tensor, invalid
 from npucli.compiler.memory import MemoryPlan
 from npucli.compiler.options import Options
 from npucli.ops.registry import Call
@@ -55,12 +55,15 @@ class CompiledModel:
     passes: Sequence[PassReport] = ()
     # Tilings by kernel name, as a stored model keeps them. They are for a chip with all its cores.
     tilings: Mapping[str, codegen.Tiling] = field(default_factory=dict)
-    # The graph as it was given, if the model may be compiled again for whichever chip runs it.
-    portable: Graph | None = None
+    # The graph as it was given, from which it is compiled again for other shapes.
+    source: Graph | None = None
+    # No chip was named, so it is compiled again for whichever runs it.
+    portable: bool = False
 
     def __repr__(self) -> str:
         how = f"{self.chip.name}, {self.options.precision}, -O {self.options.level}"
-        return f"<CompiledModel {self.graph.name!r} for {how}: {counted(self.launches, 'launch')}>"
+        what = counted(self.launches, "launch") if self.graph.sized else "any shapes"
+        return f"<CompiledModel {self.graph.name!r} for {how}: {what}>"
 
     @property
     def launches(self) -> int:
@@ -68,20 +71,25 @@ class CompiledModel:
 
     def schedule(
         self,
+        conditions: codegen.Conditions | None = None,
         *,
-        clock_mhz: int | None = None,
-        cores: tuple[int, ...] | None = None,
         kernels: Sequence[Kernel] | None = None,
         pinned: bool = True,
     ) -> codegen.Schedule:
-        """Tile and time the kernels (or some in their place) at this clock, on these cores."""
-        whole_chip = cores is None or len(cores) == self.chip.cores.ai_cores
-        return codegen.schedule(
-            self.kernels if kernels is None else kernels,
-            self.chip,
-            clock_mhz=clock_mhz,
-            cores=cores,
+        """Tile and time the kernels (or some in their place), by default on the chip as rated."""
+        self.require_sizes()
+        now = conditions or codegen.Conditions(self.chip)
+        whole_chip = now.cube_cores == self.chip.cores.ai_cores
+        return codegen.schedule_ranks(
+            [self.kernels if kernels is None else kernels],
+            [now],
             level=self.options.level,
             tiling=self.options.tiling or (self.tilings if whole_chip else None) or None,
             on_chip=self.memory.on_chip if pinned else frozenset(),
-        )
+        )[0]
+
+    def require_sizes(self) -> None:
+        if not self.graph.sized:
+            message = f"{self.graph.name} was loaded without shapes, and this needs them."
+            hint = "Give load_graph input_shapes, by the name of an input or of a dimension."
+            raise invalid("missing_input", message, hint)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from npucli.catalog.chips import Chip
 from npucli.compiler.codegen import Tiling
-from npucli.compiler.ir import Graph, collector_paused, invalid
-from npucli.compiler.kernels import bind_all, list_kernels, views_of
+from npucli.compiler.ir import Graph, Tensor, collector_paused, invalid
+from npucli.compiler.kernels import Bound, bind_one, list_kernels, views_of
 from npucli.compiler.memory import MemoryPlan, lifetimes, overwrites, plan_memory
 from npucli.compiler.model import CompiledModel, PassReport
 from npucli.compiler.options import Options
@@ -57,13 +57,19 @@ def finish(
     reports: Sequence[PassReport] = (),
     plan: MemoryPlan | None = None,
     tilings: Mapping[str, Tiling] | None = None,
+    *,
+    bound: Bound | None = None,
+    rooms: Mapping[Tensor, int] | None = None,
 ) -> CompiledModel:
-    """Plan the memory of a final graph, or check a stored plan, and list the kernels."""
-    bound = bind_all(graph)
-    lives = lifetimes(graph, views_of(bound))
+    """Plan the memory of a final graph, or check a stored plan, and list the kernels.
+
+    `rooms` are the bytes to keep for tensors whose size will change while the plan is in use.
+    """
+    bound = bound or {node: bind_one(node, options) for node in graph.nodes}
+    lives = lifetimes(graph, views_of(bound), rooms)
     if plan is None:
         pin = options.level >= 3 and ON_CHIP not in options.disabled
-        plan = plan_memory(graph, lives, chip, pin)
+        plan = plan_memory(graph, lives, chip, pin, rooms)
         pinned = PassReport(ON_CHIP, len(plan.on_chip) if pin else None, len(graph), len(graph))
         reports = [*reports, pinned]
     kernels = list_kernels(bound, overwrites(lives, plan))

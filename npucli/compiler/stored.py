@@ -94,6 +94,7 @@ def is_compiled(path: str) -> bool:
 def save_model(model: CompiledModel, path: str | os.PathLike[str], *, force: bool = False) -> None:
     """Without `force`, it replaces only a compiled model; and never a file that it came from."""
     require_kind("model", model, CompiledModel, "Give what npucli.compile returns.")
+    model.require_sizes()
     check_output(os.fspath(path), Kind.COMPILED_MODEL, force=force, inputs=model.graph.files)
     graph, plan = model.graph, model.memory
     used = [t for node in graph.nodes for t in (*node.operands, *node.outputs)]

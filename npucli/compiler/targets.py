@@ -15,10 +15,10 @@ from npucli.compiler.options import Options
 from npucli.compiler.pipeline import compile_graph
 from npucli.compiler.programs import program_graph
 from npucli.compiler.samples import sample_input
+from npucli.compiler.signature import Declared, fix_shapes, open_dimensions
+from npucli.compiler.symbolic.opening import Origin
 from npucli.compiler.values import (
     check_names,
-    check_shape,
-    converted,
     fitted,
     read_arrays,
     read_raw,
@@ -40,12 +40,15 @@ class Target:
     operands: Sequence[Given] = ()
     # By name. The name "" is for a model's only input, or for an .npz file that holds the names.
     inputs: Sequence[tuple[str, Given]] = ()
+    # By the name of an input, or of a dimension that inputs share.
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     batch: int | None = None
     # Whether an operator without a device kernel may run on the host.
     fallback: bool = True
     # The fields of Options that the user chose, and which a compiled model must then agree with.
     chosen: frozenset[str] = frozenset()
+    # Whether dimensions that nothing gives may stay open until it runs.
+    may_stay_open: bool = False
 
 
 @dataclass
@@ -113,6 +116,8 @@ class Source:
     typed: bool = False
     # A decoder builds what one device runs, given its batch and how many share the weights.
     part: Callable[[int, int], Graph] | None = None
+    # Of a model that can be built for other shapes.
+    origin: Origin | None = None
 
     def compile(self, chip: Chip, options: Options) -> CompiledModel:
         if self.compiled is not None:
@@ -155,9 +160,11 @@ def compile_tuned(graph: Graph, chip: Chip, options: Options) -> CompiledModel:
 def open_target(target: Target) -> Source:
     source = _open(target)
     graph, given = source.graph, source.given
+    if not graph.sized:
+        return source
     check_names([*given.shapes, *given.raw_files], [tensor.name for tensor in graph.inputs])
     for tensor in graph.inputs:
-        check_shape(tensor, given.shapes.get(tensor.name, tensor.shape))
+        Declared.of(tensor).check(given.shapes.get(tensor.name, tensor.shape))
         if tensor.name in given.raw_files:
             given.values[tensor.name] = read_raw(given.raw_files[tensor.name], tensor)
     if target.batch and not any(t.shape[:1] == (target.batch,) for t in graph.inputs):
@@ -176,9 +183,7 @@ def _open(target: Target) -> Source:
     if os.path.isfile(name):
         return _open_file(target)
     if spelt in zoo.names():
-        names = _names(zoo.build(spelt)) if target.operands or target.inputs else []
-        given = _Inputs.of(target, names)
-        return Source(target, zoo.build(spelt, target.batch, given.shapes), given)
+        return _open_built_in(target, spelt)
     if os.path.isfile(os.path.join(name, "config.json")):
         return _open_decoder(target)
     if os.sep not in name and "." not in name and zoo.is_chain(name):
@@ -194,6 +199,18 @@ def _open(target: Target) -> Source:
 
 def _squeezed(name: str) -> str:
     return name.replace("-", "").replace("_", "")
+
+
+def _open_built_in(target: Target, name: str) -> Source:
+    inputs = zoo.signature(name)
+    given = _Inputs.of(target, [entry.name for entry in inputs])
+    batches, lengths = open_dimensions(inputs)
+    if sizes := {key: given.shapes.pop(key) for key in (*batches, *lengths) if key in given.shapes}:
+        usual = dict(zip(inputs[0].sizes or (), zoo.usual_shape(name), strict=True))
+        sizes = {key: (usual[key],) for key in lengths if not given.shapes} | sizes
+        given.shapes = fix_shapes(inputs, sizes | given.shapes, target.batch)
+    origin = Origin(inputs, lambda shapes, samples: zoo.build(name, None, shapes))
+    return Source(target, zoo.build(name, target.batch, given.shapes), given, origin=origin)
 
 
 def _open_chain(target: Target) -> Source:
@@ -237,17 +254,31 @@ def _open_file(target: Target) -> Source:
     if stored.is_compiled(path):
         compiled = stored.load_model(path)
         return Source(target, compiled.graph, _Inputs.of(target, _names(compiled.graph)), compiled)
+    return _open_onnx(target)
+
+
+def _open_onnx(target: Target) -> Source:
     from npucli.compiler.frontend.importer import OnnxModel
 
-    model = OnnxModel.open(path)
-    given = _Inputs.of(target, [entry.name for entry in model.inputs])
-    samples = {
-        entry.name: converted(entry.name, given.values[entry.name], entry.dtype)
+    model = OnnxModel.open(target.name)
+    origin, names = model.origin(target.fallback), [entry.name for entry in model.inputs]
+    given = _Inputs.of(target, names)
+    try:
+        shapes = fix_shapes(model.inputs, given.shapes, target.batch)
+    except BadInput as error:
+        if error.code != "missing_input" or not target.may_stay_open:
+            raise
+        waiting = Graph(model.name)
+        waiting.sized = False
+        return Source(target, waiting, given, origin=origin)
+    # A dimension that is given gives a shape to each input that has it.
+    sized = given.shapes.keys() - names
+    given.shapes = {
+        entry.name: shapes[entry.name]
         for entry in model.inputs
-        if entry.name in given.values
+        if entry.name in given.shapes or not sized.isdisjoint(entry.sizes or ())
     }
-    graph = model.graph(given.shapes, batch=target.batch, samples=samples, fallback=target.fallback)
-    return Source(target, graph, given)
+    return Source(target, origin.build(shapes, given.values), given, origin=origin)
 
 
 def _names(graph: Graph) -> list[str]:
@@ -259,6 +290,10 @@ def for_chip(model: CompiledModel, chip: Chip) -> CompiledModel:
 
     The running chip's figures hold, and tiles that were chosen for others are searched again.
     """
+    if model.portable and model.source is not None and model.chip != chip:
+        model = dataclasses.replace(
+            compile_tuned(model.source, chip, model.options), source=model.source
+        )
     if model.chip.name != chip.name:
         message = (
             f"{model.graph.name} was compiled for the {model.chip.name}, not this {chip.name}."

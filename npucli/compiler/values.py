@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor, invalid
+from npucli.compiler.signature import Declared
 from npucli.errors import BadInput, suggest
 from npucli.host.outputs import note_input
 from npucli.host.writing import writing
@@ -141,14 +142,6 @@ def check_names(given: Sequence[str], known: Sequence[str]) -> None:
             raise invalid("unknown_input", f"The model has no input {name!r}.", hint)
 
 
-def check_shape(tensor: Tensor, shape: Shape) -> None:
-    if shape != tensor.shape:
-        message = (
-            f"Input {tensor.name!r} must have the shape {list(tensor.shape)}, not {list(shape)}."
-        )
-        raise invalid("bad_input_shape", message, "Give that shape, or compile for the other.")
-
-
 def converted(name: str, array: Array, dtype: DType) -> Array:
     """Floats of any width fit a float input. Other values fit only if none of them changes."""
     if array.dtype == dtype or (dtype.kind == "O" and array.dtype.kind in "US"):
@@ -164,12 +157,13 @@ def converted(name: str, array: Array, dtype: DType) -> Array:
     raise invalid("bad_input_type", message, f"Save it as {dtype.name}.")
 
 
-def fitted(inputs: Sequence[Tensor], values: Mapping[str, Array]) -> dict[str, Array]:
+def fitted(inputs: Sequence[Tensor | Declared], values: Mapping[str, Array]) -> dict[str, Array]:
     """A value for every input, of its shape and type."""
-    check_names(list(values), [tensor.name for tensor in inputs])
-    for tensor in inputs:
-        if tensor.name not in values:
-            hint = f"Give it too: --input {tensor.name}=FILE.npy, or in Python a key of the dict."
-            raise invalid("missing_input", f"There is no value for the input {tensor}.", hint)
-        check_shape(tensor, values[tensor.name].shape)
+    check_names(list(values), [entry.name for entry in inputs])
+    for entry in map(Declared.of, inputs):
+        if entry.name not in values:
+            message = f"There is no value for the input {entry.name}: {entry.dtype.name}{entry}."
+            hint = f"Give it too: --input {entry.name}=FILE.npy, or in Python a key of the dict."
+            raise invalid("missing_input", message, hint)
+        entry.check(values[entry.name].shape)
     return {t.name: converted(t.name, values[t.name], t.dtype) for t in inputs}

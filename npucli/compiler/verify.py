@@ -17,7 +17,7 @@ class Verifier:
         self._checked = {node: _signature(node) for node in self.graph.nodes}
 
     def verify(self) -> None:
-        defined: set[Tensor] = set(self.graph.inputs)
+        defined: set[Tensor] = {*self.graph.inputs, *self.graph.derived}
         for node in self.graph.nodes:
             for tensor in node.operands:
                 if tensor not in defined and not tensor.is_constant:

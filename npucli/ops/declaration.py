@@ -7,6 +7,7 @@ keywords are reserved: `call` receives the Call, and `out` an array that the ker
 Lookups here see what is declared so far. Outside `ops`, use `registry`, which loads all first.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from msgspec import Struct
 
 from npucli.errors import BadInput, suggest
 from npucli.ops import work
-from npucli.ops.tensors import HALVES, Array, TensorType, widen
+from npucli.ops.tensors import Array, TensorType, is_half, widen
 from npucli.text import counted
 
 # The newest opset of the default domain that the kernels were checked against.
@@ -27,6 +28,7 @@ AI_CPU_TYPES = frozenset({"float64", "complex64", "complex128", "uint64"})
 _REJECTIONS = (ValueError, LookupError, TypeError, ArithmeticError)
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+T = TypeVar("T")
 Outputs = Sequence[TensorType]
 ShapeRule = Callable[["Call"], TensorType | Outputs]
 
@@ -101,6 +103,8 @@ class Call(Struct, frozen=True, eq=False):
     # With defaults filled in.
     attrs: Mapping[str, Any]
     output_count: int
+    # See `once_per_call`.
+    prepared: dict[object, Any] = {}
 
     def __getitem__(self, index: int) -> TensorType:
         """An input that must be there."""
@@ -161,22 +165,36 @@ class Call(Struct, frozen=True, eq=False):
         """
         try:
             with np.errstate(all="ignore"):
-                found = self.compute(*(a if a is None else widen(a) for a in arrays), out=out)
+                found = self.compute(*[a if a is None else widen(a) for a in arrays], out=out)
         except _REJECTIONS as error:
             raise self._mismatch(error) from error
+        if isinstance(found, np.ndarray):
+            return (widen(found),)
         results = found if isinstance(found, tuple | list) else (found,)
-        return tuple(widen(np.asarray(result)) for result in results[: self.output_count])
+        return tuple([widen(np.asarray(result)) for result in results[: self.output_count]])
 
     def compute(self, *arrays: Array | None, out: Array | None = None) -> Any:
         """The bare kernel, for kernels and shape rules that are built on others."""
         extra: dict[str, Any] = {"call": self} if self.operator.takes_call else {}
-        if out is not None and self.operator.takes_out and out.dtype not in HALVES:
+        if out is not None and self.operator.takes_out and not is_half(out.dtype):
             extra["out"] = out
         return self.operator.kernel(*arrays, **self.attrs, **extra)
 
     def _mismatch(self, error: Exception) -> Mismatch:
         operands = ", ".join(map(repr, self.operands))
         return Mismatch(f"{self.operator.name} cannot take ({operands}): {str(error).strip()}.")
+
+
+def once_per_call(prepare: Callable[[Call], T]) -> Callable[[Call], T]:
+    """For what a kernel works out from its operands' types, which is the same at every launch."""
+
+    @functools.wraps(prepare)
+    def remembered(call: Call) -> T:
+        if prepare not in call.prepared:
+            call.prepared[prepare] = prepare(call)
+        return call.prepared[prepare]
+
+    return remembered
 
 
 _OPERATORS: dict[str, dict[int, Operator]] = {}

@@ -1,5 +1,6 @@
 """What is known of a tensor before it is computed."""
 
+import functools
 import math
 from typing import Any
 
@@ -57,14 +58,21 @@ class TensorType(Struct, frozen=True, eq=False):
         return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
 
 
+def is_half(dtype: DType) -> bool:
+    # Comparing two types that differ is slow, and this is asked of every operand of every launch.
+    return dtype.itemsize == 2 and dtype in HALVES
+
+
 def widen(array: Array) -> Array:
-    return array.astype(FLOAT32) if array.dtype in HALVES else array
+    return array.astype(FLOAT32) if array.itemsize == 2 and array.dtype in HALVES else array
 
 
+@functools.cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
+@functools.cache
 def limits(dtype: DType) -> Any:
     """As NumPy's finfo or iinfo, for the narrow types too."""
     describe: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo

@@ -13,24 +13,28 @@ from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Node, Tensor
 from npucli.compiler.kernels import body_kernels
 from npucli.compiler.model import CompiledModel, Kernel
-from npucli.compiler.passes.precision import Rounded
 from npucli.driver.launch import Launch
-from npucli.ops.rounding import round_to
-from npucli.ops.tensors import HALVES, Array, TensorType, widen
-from npucli.ops.work import Attention
+from npucli.errors import BadInput
+from npucli.ops.tensors import Array, TensorType, is_half, widen
+from npucli.ops.work import Attention, Move
 from npucli.runtime.arena import Arena, arena_host_bytes, host_type
-from npucli.runtime.overflow import Overflow, in_kernel, in_tensor
+from npucli.runtime.overflow import Overflow, in_kernel, in_tensor, may_overflow
+from npucli.runtime.weights import Weights
 
-# By the identity of a constant's data, so that devices with the same weight share the host's copy.
-Weights = dict[int, Array]
+_COPYING = ("copy", "transpose", "gather", "layout")
 
 
-def host_bytes(models: Sequence[CompiledModel], exact: bool) -> int:
-    """About what running the models takes of the host's memory, beyond what they hold already."""
-    weights = {id(t.data): t for model in models for t in model.graph.constants()}
-    made = [t for t in weights.values() if t.known is None or t.dtype in HALVES]
+def host_bytes(
+    models: Sequence[CompiledModel],
+    constants: Sequence[Tensor],
+    weights: Weights,
+    exact: bool = False,
+) -> int:
+    """About what running the models takes of the host's memory, beyond what is held already."""
+    made = {id(t.data): t for t in constants if weights.lacks(t)}.values()
     # A kernel's temporaries are about as large as its operands and results.
-    scratch = max((_scratch_bytes(k) for model in models for k in model.kernels), default=0)
+    kernels = {kernel.work: kernel for model in models for kernel in model.kernels}
+    scratch = max(map(_scratch_bytes, kernels.values()), default=0)
     arenas = sum(arena_host_bytes(model, exact) for model in models)
     # Outside the arena, the caller and the stream each hold the inputs, and the caller the outputs.
     ends = [t for m in models for t in (*m.graph.inputs * 2, *m.graph.outputs.values())]
@@ -44,33 +48,46 @@ def _scratch_bytes(kernel: Kernel) -> int:
 
 
 class Engine:
+    """`replacing` is the engine for the model's last shapes, which must not be used again."""
+
     def __init__(
-        self, model: CompiledModel, *, exact: bool = False, weights: Weights | None = None
+        self,
+        model: CompiledModel,
+        *,
+        exact: bool = False,
+        weights: Weights | None = None,
+        replacing: "Engine | None" = None,
     ) -> None:
+        alike = replacing if replacing and replacing.model.memory is model.memory else None
+        self._constants: list[Tensor] = alike._constants if alike else model.graph.constants()
         if weights is None:  # Otherwise the caller has counted all its engines together.
-            require_host_memory(host_bytes([model], exact), model.graph.name)
-        self.model = model
-        self.arena = Arena(model, exact)
+            weights = Weights()
+            needed = host_bytes([model], self._constants, weights, exact)
+            require_host_memory(needed, model.graph.name)
+        self.model: CompiledModel = model
+        self.arena: Arena = Arena(model, exact, replacing.arena if replacing else None)
         self._weight_overflow: Overflow | None = None
         self.weight_digests: dict[Tensor, bytes] = {}
-        shared = {} if weights is None else weights
-        for tensor in model.graph.constants():
-            if id(tensor.data) not in shared:
-                shared[id(tensor.data)] = self._load(tensor)
-            self.arena.aside[tensor] = shared[id(tensor.data)]
+        for tensor in self._constants:
+            if isinstance(tensor.data, np.ndarray) and not is_half(tensor.dtype):
+                self.arena.aside[tensor] = tensor.data
+            else:
+                _, self.arena.aside[tensor], overflow = weights.of(tensor)
+                self._weight_overflow = self._weight_overflow or overflow
         self.overflow: Overflow | None = self._weight_overflow
-
-    def _load(self, tensor: Tensor) -> Array:
-        if not isinstance(tensor.data, Rounded):
-            return widen(tensor.value())
-        values = tensor.data.source.value()
-        for user in list(tensor.users)[:1]:
-            source = replace(tensor, name=tensor.data.source.name)
-            kind = user.op.removeprefix("Fused")
-            self._weight_overflow = self._weight_overflow or in_tensor(
-                user.name, kind, source, values
-            )
-        return round_to(values, tensor.dtype)
+        self._has_dynamic: bool = (
+            alike._has_dynamic if alike else any(t.dynamic for t in model.memory.offsets)
+        )
+        # The indices of the kernels that have something to compute.
+        self.working: list[int] = (
+            alike.working
+            if alike
+            else [
+                n
+                for n, kernel in enumerate(model.kernels)
+                if kernel.node and not self.is_alias(kernel)
+            ]
+        )
 
     def feed(self, inputs: Mapping[str, Array]) -> None:
         """Begin a run."""
@@ -90,10 +107,9 @@ class Engine:
         """Compute the whole model on flawless hardware."""
         self.feed(inputs)
         plans = self.model.schedule().kernels if self.arena.exact else None
-        for index, kernel in enumerate(self.model.kernels):
-            if kernel.node is not None and not self.is_alias(kernel):
-                results, _ = self.compute(kernel, plans[index].plan if plans else None)
-                self.store(kernel, results)
+        for index in self.working:
+            kernel = self.model.kernels[index]
+            self.store(kernel, self.compute(kernel, plans[index].plan if plans else None)[0])
         return self.outputs()
 
     def is_alias(self, kernel: Kernel) -> bool:
@@ -116,12 +132,15 @@ class Engine:
         """
         node, call, arrays = kernel.node, kernel.call, self.operands(kernel)
         assert node is not None and call is not None
-        with blaming(node):
-            if node.dynamic or node.op in CONTROL:
+        try:
+            if node.op in CONTROL or (self._has_dynamic and node.dynamic):
                 return self._compute_dynamic(kernel, node, arrays)
             if plan is not None:
                 return codegen.interpret(plan, call, arrays), None
             return call.run(*arrays, out=self.arena.offer(kernel.outputs[0])), None
+        except (BadInput, MemoryError):
+            with blaming(node):
+                raise
 
     def _compute_dynamic(
         self, kernel: Kernel, node: Node, arrays: Sequence[Array | None]
@@ -138,15 +157,17 @@ class Engine:
 
     def store(self, kernel: Kernel, results: Sequence[Array], launch: Launch | None = None) -> None:
         """Round the results into their places. They pass through the hardware on their way."""
+        work = kernel.work
+        unit, copies = work.unit, isinstance(work, Move) and work.kind in _COPYING
         for tensor, values in zip(kernel.outputs, results, strict=True):
+            values = widen(values)
             # What only moves values cannot make one overflow.
-            if self.overflow is None and kernel.unit != "none" and kernel.type != "TransData":
-                self.overflow = in_kernel(
-                    kernel, partial(self.operands, kernel), tensor, widen(values)
-                )
-            self.arena.write(tensor, widen(values))
-            floating = host_type(tensor).kind == "f"
-            if launch is not None and kernel.unit in ("cube", "vector") and floating:
+            moved = unit == "none" or (copies and tensor.dtype is kernel.inputs[0].dtype)
+            if self.overflow is None and not moved and may_overflow(kernel, tensor):
+                self.overflow = in_kernel(kernel, partial(self.operands, kernel), tensor, values)
+            self.arena.write(tensor, values, rounded=moved)
+            floating = tensor.dtype.kind == "f" or is_half(tensor.dtype)
+            if launch is not None and unit in ("cube", "vector") and floating:
                 stored = np.ascontiguousarray(self.arena.read(tensor))
                 launch.effect.apply(
                     stored.reshape(-1).view(np.uint8).data, stored.itemsize, launch.cores

@@ -5,47 +5,34 @@ import time
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npucli.compiler.arguments import array_of, choice, require_kind
-from npucli.compiler.codegen import Conditions, schedule_ranks
-from npucli.compiler.host import require_host_memory
+from npucli.compiler.arguments import array_of, choice, require_kind, whole_number
+from npucli.compiler.codegen import schedule_ranks
 from npucli.compiler.model import CompiledModel, Kernel
-from npucli.compiler.sharding import Mode, shard
-from npucli.compiler.targets import compile_tuned, for_chip
+from npucli.compiler.sharding import Mode, ShardedModel
+from npucli.compiler.symbolic.variants import Variants
+from npucli.compiler.targets import for_chip
 from npucli.compiler.values import fitted
-from npucli.errors import BadInput, NotReady, NpuError
+from npucli.errors import BadInput, NpuError
 from npucli.interconnect import Algorithm, Fabric
-from npucli.ops.tensors import Array
+from npucli.ops.tensors import Array, Shape
+from npucli.runtime.batching import Arrays, Batch, Batcher
 from npucli.runtime.cache import ResultCache
 from npucli.runtime.checkpoint import Checkpoint
 from npucli.runtime.context import Context
-from npucli.runtime.engine import Engine, Weights, host_bytes
 from npucli.runtime.launcher import KernelLauncher
-from npucli.runtime.meter import Meter, as_launched
+from npucli.runtime.meter import as_launched
 from npucli.runtime.report import Fallback, Output, RunReport
+from npucli.runtime.residence import Residence
 from npucli.runtime.streams import Event, Stream
 from npucli.runtime.trace import Tracer
-from npucli.server.operations.memory import Allocation
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
-
-_ON_CHIP_PRIORITY = 8
-
-
-def require_features(model: CompiledModel, context: Context) -> None:
-    tensors = (t for kernel in model.kernels for t in (*kernel.inputs, *kernel.outputs))
-    if "bf16" in context.features or not any(t.dtype.name == "bfloat16" for t in tensors):
-        return
-    if "bf16" not in context.chip.cores.features:
-        message = f"The {context.chip.name} has no bf16 kernels."
-        raise BadInput("unsupported_precision", message, "Use fp16 or fp32.", layer="runtime")
-    message = f"Device {context.device} has no microcode loaded for the bf16 kernels."
-    hint = f"Find it with `npu fw list`, and load it with `npu fw-load IMAGE -i {context.device}`."
-    raise NotReady("microcode_missing", message, hint, layer="runtime")
 
 
 class Executor:
@@ -53,7 +40,8 @@ class Executor:
 
     With several contexts, the model is shared among their devices as `parallel` says. `exact`
     interprets each kernel's instructions tile by tile. `trace` names an operator to follow, or
-    is True for the longest.
+    is True for the longest. Requests that come within `max_wait_ms` of the first run together, up
+    to `max_batch` items.
     """
 
     def __init__(
@@ -67,53 +55,62 @@ class Executor:
         parallel: Mode = "auto",
         collective: Algorithm = "auto",
         trace: str | bool | None = None,
+        max_batch: int = 1,
+        max_wait_ms: float = 2.0,
     ) -> None:
         require_kind("compiled", compiled, CompiledModel, "Give what npucli.compile returns.")
         require_kind("cache", cache, ResultCache | None, "Give an npucli.ResultCache.")
+        require_kind("max_wait_ms", max_wait_ms, Real, "Give a number of milliseconds.")
         parallel = choice("parallel mode", parallel, get_args(Mode))
         self.collective: Algorithm = choice("collective", collective, get_args(Algorithm))
         self.contexts = _contexts(context)
         self.context = self.contexts[0]
-        if compiled.portable is not None and compiled.chip != self.context.chip:
-            compiled = compile_tuned(compiled.portable, self.context.chip, compiled.options)
-        compiled = for_chip(compiled, self.context.chip)
         if checkpoint and len(self.contexts) > 1:
             message = "A run on several devices cannot be checkpointed."
             raise BadInput("bad_option", message, "Use one device, or no checkpoint.")
-        self.model, self.cache = compiled, cache
         if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
             checkpoint = Checkpoint(os.fspath(checkpoint))
-        self.checkpoint = checkpoint
-        self.sharded = shard(compiled, len(self.contexts), parallel)
+        self.cache, self.checkpoint = cache, checkpoint
+        # As compiled for the latest run's shapes.
+        self.model = for_chip(compiled, self.context.chip)
         self.last_run: RunReport | None = None
-        followed = trace if isinstance(trace, str) else ""
-        self._tracer = Tracer(self.sharded.ranks[0], followed) if trace else None
-        self._held: list[list[Allocation]] = [[] for _ in self.contexts]
-        self._closer = weakref.finalize(self, _abandon, self.contexts, self._held)
+        self._variants = Variants(self.model)
+        self._inputs = self._variants.inputs
+        self._batcher = Batcher(self._inputs, whole_number("max_batch", max_batch), max_wait_ms)
+        self._trace = trace
+        self._tracer: Tracer | None = None
+        self._shapes: tuple[Shape, ...] | None = None
+        self._residence = Residence(self.contexts, parallel, exact)
+        self._closer = weakref.finalize(self, self._residence.abandon)
         try:
-            self._load(exact)
+            if self.model.graph.sized:
+                self._load(self.model)
+            else:
+                self._residence.load_weights(self.model)
         except BaseException:
             self.close()
             raise
 
-    def _load(self, exact: bool) -> None:
-        """The quick refusals come first: tiles, then the device's memory, then the host's."""
-        models, self._meters = self.sharded.ranks, []
-        for model, context, held in zip(models, self.contexts, self._held, strict=True):
-            require_features(model, context)
-            memory = model.memory
-            for name, size_bytes, priority in (
-                ("weights", memory.weight_bytes, 0),
-                ("arena", memory.arena_bytes, 0),
-                ("pinned", memory.on_chip_bytes, _ON_CHIP_PRIORITY),
-            ):
-                if size_bytes:
-                    held.append(context.reserve(size_bytes, name, priority))
-            self._meters.append(Meter(model, any(block.tier == "on_chip" for block in held)))
-            self._meters[-1].schedule(context.conditions)
-        require_host_memory(host_bytes(models, exact), self.model.graph.name)
-        weights: Weights = {}
-        self._engines = [Engine(model, exact=exact, weights=weights) for model in models]
+    @property
+    def sharded(self) -> ShardedModel:
+        return self._residence.sharded
+
+    def _load(self, model: CompiledModel) -> None:
+        shapes = tuple(tensor.shape for tensor in model.graph.inputs)
+        self.model = model
+        self._residence.load(model, (shapes, self._variants.compilations))
+        if self._trace:
+            followed = self._trace if isinstance(self._trace, str) else ""
+            self._tracer = Tracer(self.sharded.ranks[0], followed)
+        self._shapes = shapes
+
+    def _prepare(self, values: Arrays) -> None:
+        """Have the model ready for these inputs' shapes."""
+        if not self._closer.alive:
+            raise BadInput("closed", "The executor is closed.", "Make a new one.", layer="runtime")
+        if self._shapes != tuple(array.shape for array in values.values()):
+            self._shapes = None  # What was loaded is gone, even if this fails.
+            self._load(self._variants.fit(values))
 
     def __enter__(self) -> Self:
         return self
@@ -123,7 +120,6 @@ class Executor:
 
     def close(self) -> None:
         self._closer()
-        self._engines = []
         for context in self.contexts:
             context.release()
 
@@ -138,34 +134,64 @@ class Executor:
 
         A bare array in gives a bare array out, if the model has one output.
         """
-        return self.launch(inputs).wait()
+        batch, answer = self._submit(inputs, None)
+        # Other threads may bring requests meanwhile.
+        batch.closed.wait(self._batcher.max_wait_ms / 1000)
+        return answer.wait()
 
     def launch(self, inputs: Inputs, stream: Stream | None = None) -> Event[Any]:
         """Enqueue the copies and the kernels of one run. The event's `wait` gives its result."""
-        graph, context = self.model.graph, self.context
-        stream = context.own(stream)
+        return self._submit(inputs, stream)[1]
+
+    def _submit(self, inputs: Inputs, stream: Stream | None) -> tuple[Batch, Event[Any]]:
+        stream = self.context.own(stream)
         named = inputs if isinstance(inputs, Mapping) else {self._only_input(): inputs}
-        values = fitted(
-            graph.inputs, {name: array_of(name, value) for name, value in named.items()}
-        )
-        bare = named is not inputs and len(graph.outputs) == 1
+        values = fitted(self._inputs, {n: array_of(n, value) for n, value in named.items()})
+        with stream.queues.lock:
+            batch = self._batcher.add(values, stream)
+            if batch.done is None:
+                batch.done = self._enqueue(batch, stream)
+            else:
+                stream.wait_for(batch.done)
+            done, place = batch.done, len(batch.requests) - 1
+
+            def answer() -> tuple[float, Any]:
+                outputs = done.value[place]
+                bare = named is not inputs and len(outputs) == 1
+                return 0.0, next(iter(outputs.values())) if bare else outputs
+
+            event = stream.enqueue("results", "none", answer)
+            if not batch.closed.is_set():
+                batch.answers.append(event)
+        return batch, event
+
+    def _enqueue(self, batch: Batch, stream: Stream) -> Event[Sequence[Arrays]]:
+        values: dict[str, Array] = {}
         outputs: dict[str, Array] = {}
+        copies_us = []
+
+        def upload() -> tuple[float, None]:
+            batch.close(batch.due_us)
+            values.update(batch.inputs())
+            self._prepare(values)
+            copies_us.append(self._copy_us(values, self.sharded.input_cuts))
+            return copies_us[0], None
 
         def compute() -> tuple[float, None]:
-            outputs.update(self._execute(values))
+            self._prepare(values)  # Another stream may have brought other shapes since.
+            outputs.update(self._execute(values, len(batch.requests)))
+            copies_us.append(self._copy_us(outputs, self.sharded.output_cuts))
             return self.last_execution_time_ms() * 1000, None
 
-        def download() -> tuple[float, Any]:
-            result = next(iter(outputs.values())) if bare else outputs
-            return self._copy_us(outputs, self.sharded.output_cuts), result
-
-        upload_us = self._copy_us(values, self.sharded.input_cuts)
-        stream.enqueue(graph.name, "host_to_device", lambda: (upload_us, None))
-        stream.enqueue(graph.name, "compute", compute)
-        return stream.enqueue(graph.name, "device_to_host", download)
+        name = self.model.graph.name
+        stream.enqueue(name, "host_to_device", upload, lambda: batch.due_us)
+        stream.enqueue(name, "compute", compute)
+        return stream.enqueue(
+            name, "device_to_host", lambda: (copies_us[1], batch.shared_out(outputs))
+        )
 
     def _only_input(self) -> str:
-        names = [tensor.name for tensor in self.model.graph.inputs]
+        names = [entry.name for entry in self._inputs]
         if len(names) != 1:
             message = f"The model has {len(names)} inputs, so a bare array will not do."
             raise BadInput("missing_input", message, f"Give a dict with the keys {names}.")
@@ -176,19 +202,15 @@ class Executor:
         size_bytes = sum(a.nbytes // (ranks if name in cuts else 1) for name, a in arrays.items())
         return max(context.copy_time_us(size_bytes) for context in self.contexts)
 
-    def _execute(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        if not self._closer.alive:
-            raise BadInput("closed", "The executor is closed.", "Make a new one.", layer="runtime")
-        began, launchers = time.perf_counter(), []
+    def _execute(self, values: Arrays, requests: int) -> dict[str, Array]:
+        began, launchers, loaded = time.perf_counter(), [], self._residence
         try:
-            for rank, (context, engine) in enumerate(
-                zip(self.contexts, self._engines, strict=True)
-            ):
+            for rank, context in enumerate(self.contexts):
                 launchers.append(
                     KernelLauncher(
                         context,
-                        engine,
-                        self._meters[rank],
+                        loaded.engines[rank],
+                        loaded.meters[rank],
                         alone=len(self.contexts) == 1,
                         cache=self.cache,
                         checkpoint=self.checkpoint,
@@ -200,21 +222,20 @@ class Executor:
                 launchers[0].time_us if len(launchers) == 1 else self._spend_together(launchers)
             )
         except BaseException:
-            for (
-                launcher
-            ) in launchers:  # Leave the devices idle; the first failure is the one to tell.
+            # Leave the devices idle; the first failure is the one to tell.
+            for launcher in launchers:
                 with suppress(NpuError):
                     launcher.context.complete(launcher.time_us)
             raise
         for launcher in launchers:
             launcher.context.complete(time_us)
-        parts = [engine.outputs() for engine in self._engines]
+        parts = [engine.outputs() for engine in loaded.engines]
         outputs = parts[0] | {
             name: np.concatenate([part[name] for part in parts], cut.axis)
             for name, cut in self.sharded.output_cuts.items()
         }
         self.last_run = self._report(
-            launchers, values, outputs, time_us, time.perf_counter() - began
+            launchers, values, outputs, time_us, time.perf_counter() - began, requests
         )
         return outputs
 
@@ -245,10 +266,7 @@ class Executor:
         pinned = all(launcher.meter.pinned for launcher in launchers)
         schedules = schedule_ranks(
             [as_launched(launcher.kernels, launcher.changes) for launcher in launchers],
-            [
-                Conditions(chip, launcher.launch.clock_mhz, launcher.launch.cores)
-                for launcher in launchers
-            ],
+            [launcher.meter.conditions(launcher.launch) for launcher in launchers],
             Fabric.of(chip, self.context.server.devices.topology(), devices),
             self.collective,
             level=options.level,
@@ -269,6 +287,7 @@ class Executor:
         outputs: Mapping[str, Array],
         time_us: float,
         wall_s: float,
+        requests: int,
     ) -> RunReport:
         first = launchers[0]
         timed = zip(first.kernels, first.meter.schedule(first.launch).kernels, strict=True)
@@ -299,7 +318,11 @@ class Executor:
             cache_hits=sum(launcher.cache_hits for launcher in launchers),
             replayed=[name for launcher in launchers for name in launcher.replayed],
             resumed_at=resumed[0].name if resumed else None,
-            trace=self._tracer.steps(first, self._held[0]) if self._tracer else None,
+            trace=self._tracer.steps(first, self._residence.held[0].values())
+            if self._tracer
+            else None,
+            requests=requests,
+            compilations=self._variants.compilations,
         )
 
 
@@ -312,8 +335,3 @@ def _contexts(given: Context | Sequence[Context] | None) -> list[Context]:
     if len({context.device for context in contexts}) < len(contexts):
         raise BadInput("bad_option", "Two contexts are on one device.", "Give one for each device.")
     return contexts
-
-
-def _abandon(contexts: Sequence[Context], held: Sequence[list[Allocation]]) -> None:
-    for context, blocks in zip(contexts, held, strict=True):
-        context.abandoned.append(blocks)

@@ -55,21 +55,22 @@ class KernelLauncher:
         self.engine.feed(inputs)
         if self.checkpoint and (saved := self.checkpoint.begin(self._fingerprint(inputs))):
             self._restore(saved)
-        working = [n for n, k in enumerate(self.kernels) if k.node and not self.engine.is_alias(k)]
-        launching = [n for n in working if self.kernels[n].unit not in ("none", "link")]
+        working = self.engine.working
+        launching = (n for n in reversed(working) if self.kernels[n].unit not in ("none", "link"))
+        last = next(launching, None)
         effort = 0.0
         for index in (n for n in working if n >= self.first):
             kernel = self.kernels[index]
-            if kernel.unit == "link":
+            work = kernel.work
+            if work.unit == "link":
                 yield kernel
                 continue
             self._execute(index)
-            if kernel.unit == "none":
+            if work.unit == "none":
                 continue
-            work = kernel.work
             effort += work.flops + _FLOPS_PER_BYTE * work.written_bytes + _FLOPS_PER_LAUNCH
             watchful = self.checkpoint or self._early_soft_error
-            if effort >= _POLL_FLOPS or watchful or index == launching[-1]:
+            if effort >= _POLL_FLOPS or watchful or index == last:
                 self._poll(index)
                 effort = 0
         if self.checkpoint:
@@ -92,9 +93,11 @@ class KernelLauncher:
             if self.cache and key:  # Before the hardware has had its effect on them.
                 self.cache.put(key, results)
             engine.store(kernel, results, self.launch)
-            if launches is not None:
+            if launches is None:
+                self.launches += kernel.work.unit != "none"
+            else:
                 self._note_launches(index, launches)
-            self.launches += sum(part.unit != "none" for part in launches or [kernel])
+                self.launches += sum(part.unit != "none" for part in launches)
         if self.observer:
             self.observer(kernel, [engine.arena.read(tensor) for tensor in kernel.outputs])
 

@@ -1,16 +1,18 @@
 """Simulated time for the kernels that a run really launched, under the conditions that it met."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from npucli.compiler.codegen import Schedule
+from npucli.compiler.codegen import Conditions, Schedule
 from npucli.compiler.model import CompiledModel, Kernel
 from npucli.driver.launch import Launch
 
 # By kernel index, what ran in place of the compiled kernel: nothing if its result was cached, and
 # other work if its shapes, or the steps of its body, depend on data.
 Changes = Mapping[int, Sequence[Kernel]]
+_KEPT_SCHEDULES = 64
+_KEPT_PLANS = 20_000
 
 
 def as_launched(kernels: Sequence[Kernel], changes: Changes) -> list[Kernel]:
@@ -26,24 +28,46 @@ def as_launched(kernels: Sequence[Kernel], changes: Changes) -> list[Kernel]:
     return launched
 
 
+@dataclass
+class Timetable:
+    """What one device's meters have worked out, kept from one shape of a model to the next."""
+
+    # By clock and cores. Each holds the tiles that were searched under it.
+    conditions: dict[Hashable, Conditions] = field(default_factory=dict)
+    # Each with the time at which its first so many kernels have all ended.
+    schedules: dict[Hashable, tuple[Schedule, list[float]]] = field(default_factory=dict)
+
+
 class Meter:
-    def __init__(self, model: CompiledModel, pinned: bool) -> None:
-        self.model = model
-        self.pinned = pinned
-        self._known: dict[tuple[int, tuple[int, ...]], tuple[Schedule, list[float]]] = {}
+    def __init__(
+        self,
+        model: CompiledModel,
+        pinned: bool,
+        table: Timetable | None = None,
+        shapes: Hashable = None,
+    ) -> None:
+        self.model, self.pinned = model, pinned
+        self._table, self._shapes = table or Timetable(), shapes
+
+    def conditions(self, launch: Launch) -> Conditions:
+        known, key = self._table.conditions, (launch.clock_mhz, launch.cores)
+        if key not in known or len(known[key].plans) > _KEPT_PLANS:
+            known[key] = Conditions(self.model.chip, *key)
+        return known[key]
 
     def _entry(self, launch: Launch) -> tuple[Schedule, list[float]]:
-        key = launch.clock_mhz, tuple(launch.cores)
-        if key not in self._known:
+        known = self._table.schedules
+        key = self._shapes, self.pinned, launch.clock_mhz, launch.cores
+        if key not in known:
+            if len(known) == _KEPT_SCHEDULES:
+                del known[next(iter(known))]
             schedule = self._schedule(launch, self.model.kernels)
             ends = itertools.accumulate((k.end_us for k in schedule.kernels), max, initial=0.0)
-            self._known[key] = schedule, list(ends)
-        return self._known[key]
+            known[key] = schedule, list(ends)
+        return known[key]
 
     def _schedule(self, launch: Launch, kernels: Sequence[Kernel]) -> Schedule:
-        return self.model.schedule(
-            clock_mhz=launch.clock_mhz, cores=launch.cores, kernels=kernels, pinned=self.pinned
-        )
+        return self.model.schedule(self.conditions(launch), kernels=kernels, pinned=self.pinned)
 
     def schedule(self, launch: Launch) -> Schedule:
         return self._entry(launch)[0]

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from npucli.compiler.ir import Tensor
 from npucli.compiler.model import Kernel
-from npucli.ops.kernels.chain import step_results
-from npucli.ops.tensors import HALVES, Array, DType, limits
+from npucli.ops.kernels.chain import has_half_step, step_results
+from npucli.ops.rounding import BLOCK
+from npucli.ops.tensors import Array, DType, is_half, limits
 
 
 class Overflow(Struct, frozen=True):
@@ -28,12 +29,14 @@ class Overflow(Struct, frozen=True):
 
 def _peak(values: Array) -> float:
     """The largest magnitude; NaN if there is one."""
-    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+    if values.size < BLOCK:
+        return float(np.maximum.reduce(np.abs(values), None, initial=0))
+    return float(np.maximum(values.max(), -values.min()))
 
 
 def _excess(dtype: DType, values: Array) -> float | None:
     """The largest finite value, if rounding to a half-precision type would make it infinite."""
-    if dtype not in HALVES or _peak(values) <= float(limits(dtype).max):
+    if not is_half(dtype) or _peak(values) <= float(limits(dtype).max):
         return None
     peak = _peak(values[np.isfinite(values)])
     with np.errstate(over="ignore"):
@@ -45,13 +48,20 @@ def in_tensor(operator: str, kind: str, tensor: Tensor, values: Array) -> Overfl
     return Overflow(operator, kind, tensor.name, tensor.dtype.name, peak) if peak else None
 
 
+def may_overflow(kernel: Kernel, tensor: Tensor) -> bool:
+    """A chain can round a step to half precision, whatever its result's type."""
+    call = kernel.call
+    chained = call is not None and call.operator.name == "FusedElementwise"
+    return is_half(tensor.dtype) or (chained and call is not None and has_half_step(call))
+
+
 def in_kernel(
     kernel: Kernel, operands: Callable[[], Sequence[Array | None]], tensor: Tensor, values: Array
 ) -> Overflow | None:
     """Look at one of a kernel's results before it is rounded."""
     node, call = kernel.node, kernel.call
     assert node is not None and call is not None
-    source = operands()[0] if node.op == "Cast" and tensor.dtype in HALVES else None
+    source = operands()[0] if node.op == "Cast" and is_half(tensor.dtype) else None
     if source is not None and source.dtype.kind in "iuf":
         values = source.astype(np.float32, copy=False)  # The cast has rounded already.
     if node.op != "FusedElementwise":

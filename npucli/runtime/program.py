@@ -15,9 +15,9 @@ from npucli.ops.registry import LATEST_OPSET
 from npucli.ops.tensors import Array
 from npucli.runtime.context import Buffer, Context, require_buffers
 from npucli.runtime.engine import Engine
-from npucli.runtime.executor import require_features
 from npucli.runtime.launcher import KernelLauncher
 from npucli.runtime.meter import Meter
+from npucli.runtime.residence import require_features
 from npucli.runtime.streams import Event, Lane, Stream
 
 # Given the context and the list of results so far, it does the work and gives its microseconds.

@@ -46,3 +46,7 @@ class RunReport(Struct, frozen=True, kw_only=True):
     # The kernel at which a checkpoint let the run begin.
     resumed_at: str | None
     trace: list[TraceStep] | None
+    # How many requests ran together in it.
+    requests: int = 1
+    # How often the executor's model has been through the compiler's passes.
+    compilations: int = 1

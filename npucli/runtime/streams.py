@@ -6,6 +6,7 @@ stream of higher priority goes first. Enqueueing returns at once; the host does 
 something is waited for or polled, which keeps the simulated timeline the same on every run.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,17 +41,19 @@ class Event(Generic[T]):
 
     def query(self) -> bool:
         """Let the device do one more command, and say whether the event has happened."""
-        if self.time_us is None:
-            self._queues.step()
+        with self._queues.lock:
+            if self.time_us is None:
+                self._queues.step()
         return self.time_us is not None
 
     def wait(self) -> T:
         while not self.query():
             pass
-        self._queues.now_us = max(self._queues.now_us, self.time_us or 0.0)
-        if self.error is not None:
-            self._queues.acknowledge(self.error)
-            raise self.error
+        with self._queues.lock:
+            self._queues.now_us = max(self._queues.now_us, self.time_us or 0.0)
+            if self.error is not None:
+                self._queues.acknowledge(self.error)
+                raise self.error
         return self.value
 
     def elapsed_ms(self, since: "Event[object] | Event[None]") -> float:
@@ -69,6 +72,8 @@ class _Command(Generic[T]):
     event: Event[T]
     enqueued_us: float
     awaited: Event[object] | None = None
+    # When it may start at the earliest, which can change until it does.
+    due_us: Callable[[], float] | None = None
 
 
 class Stream:
@@ -81,9 +86,15 @@ class Stream:
         # After a failure, commands are skipped until someone has been told of it.
         self.error: NpuError | None = None
 
-    def enqueue(self, name: str, lane: Lane, perform: Callable[[], tuple[float, T]]) -> Event[T]:
+    def enqueue(
+        self,
+        name: str,
+        lane: Lane,
+        perform: Callable[[], tuple[float, T]],
+        due_us: Callable[[], float] | None = None,
+    ) -> Event[T]:
         event: Event[T] = Event(self.queues)
-        command = _Command(name, lane, perform, event, self.queues.now_us)
+        command = _Command(name, lane, perform, event, self.queues.now_us, due_us=due_us)
         self.pending.append(command)  # type: ignore[arg-type]
         return event
 
@@ -113,6 +124,8 @@ class Queues:
         self.streams: list[Stream] = []
         # The latest time that the host has waited for.
         self.now_us = 0.0
+        # Held while a command is enqueued or runs, so that threads can share a context's executors.
+        self.lock = threading.RLock()
         self.timeline: deque[Span] = deque(maxlen=100_000)
         self._free_us: dict[Lane, float] = {}
 
@@ -170,4 +183,5 @@ class Queues:
         if awaited_us is None:
             return None
         lane_us = self._free_us.get(command.lane, 0.0)
-        return max(command.enqueued_us, stream.free_us, awaited_us, lane_us)
+        due_us = command.due_us() if command.due_us else command.enqueued_us
+        return max(due_us, stream.free_us, awaited_us, lane_us)

@@ -1,6 +1,6 @@
 """Following one operator from the model down to the driver."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -40,11 +40,11 @@ class Tracer:
                     f"min {values.min():.4g}, mean {values.mean():.4g}, max {values.max():.4g}"
                 )
 
-    def steps(self, launcher: KernelLauncher, held: Sequence[Allocation]) -> list[TraceStep]:
+    def steps(self, launcher: KernelLauncher, held: Iterable[Allocation]) -> list[TraceStep]:
         return [TraceStep(*step) for step in self._steps(launcher, held)]
 
     def _steps(
-        self, launcher: KernelLauncher, held: Sequence[Allocation]
+        self, launcher: KernelLauncher, held: Iterable[Allocation]
     ) -> Iterator[tuple[str, str]]:
         kernel, model, launch = self.kernel, launcher.engine.model, launcher.launch
         node, work, slot = (

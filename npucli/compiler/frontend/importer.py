@@ -18,11 +18,13 @@ from npucli.compiler.calls import blaming
 from npucli.compiler.control import CONTROL, Block, Step
 from npucli.compiler.frontend import contrib, sequences
 from npucli.compiler.frontend.functions import function_body
-from npucli.compiler.frontend.parse import Parser, in_order, opsets_of
+from npucli.compiler.frontend.parse import Parser, declared, in_order, opsets_of
 from npucli.compiler.frontend.sequences import Value
-from npucli.compiler.frontend.signature import Declared, declared, fix_shapes
 from npucli.compiler.frontend.weights import element_type, read_model
 from npucli.compiler.ir import Graph, Tensor, collector_paused, invalid
+from npucli.compiler.signature import Declared, fix_shapes
+from npucli.compiler.symbolic.opening import Origin
+from npucli.compiler.values import converted
 from npucli.errors import BadInput
 from npucli.ops.registry import LATEST_OPSET, Unsupported
 from npucli.ops.tensors import Array, DType, Shape
@@ -32,7 +34,7 @@ Scope = MutableMapping[str, Value]
 
 @dataclass(frozen=True)
 class OnnxModel:
-    """A parsed model. It gives a graph for any shapes, and keeps nothing of the file's bytes."""
+    """A parsed model. It gives a graph for any shapes, and they all share its weights."""
 
     name: str
     inputs: list[Declared]
@@ -43,10 +45,13 @@ class OnnxModel:
 
     @classmethod
     def open(cls, path: str) -> "OnnxModel":
-        return cls.parse(read_model(path), path)
+        model, weights = read_model(path)
+        return cls.parse(model, path, weights)
 
     @classmethod
-    def parse(cls, model: onnx.ModelProto, path: str | None = None) -> "OnnxModel":
+    def parse(
+        cls, model: onnx.ModelProto, path: str | None = None, weights: Sequence[Tensor] = ()
+    ) -> "OnnxModel":
         if model.functions:
             model = _inlined(model)
         opsets, graph = opsets_of(model.opset_import), model.graph
@@ -54,7 +59,7 @@ class OnnxModel:
             message = f"The model is of opset {opsets['']}; the newest known is {LATEST_OPSET}."
             raise Unsupported(message, "Export it with an older opset, or upgrade npucli.")
         parser = Parser(opsets, path)
-        constants = parser.initializers(graph)
+        constants = parser.initializers(graph) | {tensor.name: tensor for tensor in weights}
         steps, values = parser.steps(graph.node)
         constants |= {n: Tensor(n, v.dtype, v.shape, data=v) for n, v in values.items()}
         inputs = [declared(value) for value in graph.input if value.name not in constants]
@@ -72,18 +77,27 @@ class OnnxModel:
         self,
         shapes: Mapping[str, Shape] | None = None,
         *,
-        batch: int | None = None,
         samples: Mapping[str, Array] | None = None,
         fallback: bool = True,
+        observe: bool = True,
     ) -> Graph:
-        builder = Builder(self.name, samples=samples)
-        fixed = fix_shapes(self.inputs, shapes or {}, batch)
+        builder = Builder(self.name, samples=samples, observe=observe)
+        fixed = fix_shapes(self.inputs, shapes or {})
         scope: Scope = {e.name: builder.input(e.name, fixed[e.name], e.dtype) for e in self.inputs}
         for name, stored in self.constants.items():
             unique = builder.graph.unique_name(name)
             scope[name] = Tensor(unique, stored.dtype, stored.shape, data=stored.data)
         _Importer(builder, fallback).add(self.steps, scope)
         return builder.finish({name: self._output(name, scope) for name in self.outputs})
+
+    def origin(self, fallback: bool) -> Origin:
+        types = {entry.name: entry.dtype for entry in self.inputs}
+
+        def build(shapes: Mapping[str, Shape], samples: Mapping[str, Array] | None) -> Graph:
+            typed = {n: converted(n, value, types[n]) for n, value in (samples or {}).items()}
+            return self.graph(shapes, samples=typed, fallback=fallback, observe=samples is not None)
+
+        return Origin(self.inputs, build)
 
     def _output(self, name: str, scope: Scope) -> Tensor:
         found, dtype = scope.get(name), self.outputs[name]
@@ -165,10 +179,9 @@ class _Importer:
     def _decided_branch(self, step: Step, operands: Sequence[Value | None]) -> Block | None:
         """The branch of an If whose condition follows from shapes and constants alone."""
         condition = operands[0] if operands else None
-        if isinstance(condition, Tensor) and self.builder.is_static(condition):
-            value = self.builder.probe(condition)
-            if value.size == 1:
-                return step.attrs.get("then_branch" if value.item() else "else_branch")
+        value = self.builder.decide(condition) if isinstance(condition, Tensor) else None
+        if value is not None and value.size == 1:
+            return step.attrs.get("then_branch" if value.item() else "else_branch")
         return None
 
     def _inline(self, body: Block, arguments: Sequence[Value | None], outer: Scope) -> list[Value]:

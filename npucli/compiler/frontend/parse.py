@@ -10,6 +10,8 @@ from onnx import AttributeProto
 from npucli.compiler.control import Block, Step
 from npucli.compiler.frontend.weights import element_type, read_sparse, read_tensor
 from npucli.compiler.ir import Tensor, invalid
+from npucli.compiler.signature import Declared
+from npucli.ops.registry import Unsupported
 
 _PLAIN_CONSTANTS = {"float": np.float32, "int": np.int64, "string": object}
 
@@ -20,6 +22,20 @@ def _domain(name: str) -> str:
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def declared(value: onnx.ValueInfoProto) -> Declared:
+    if not value.type.HasField("tensor_type"):
+        kind = str(value.type.WhichOneof("value") or "untyped").removesuffix("_type")
+        message = f"Input {value.name!r} is of the kind {kind}, and the device takes only tensors."
+        raise Unsupported(message, "Export the model with tensors as its inputs.")
+    kind_of = value.type.tensor_type
+    sizes = tuple(
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param
+        for size in kind_of.shape.dim
+    )
+    dtype = element_type(kind_of.elem_type, f"Input {value.name!r}")
+    return Declared(value.name, dtype, sizes if kind_of.HasField("shape") else None)
 
 
 class Parser:

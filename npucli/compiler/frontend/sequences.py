@@ -89,9 +89,9 @@ def unrolled(
 def _known(builder: Builder, value: Value | None) -> Array | None:
     if value is None:
         return None
-    if not builder.is_static(tensor(value)):
+    if (known := builder.decide(tensor(value))) is None:
         raise Unsupported(f"{tensor(value).name!r} must not depend on the model's inputs.")
-    return builder.probe(tensor(value))
+    return known
 
 
 def _place(position: Array | None, length: int, last: int) -> int:

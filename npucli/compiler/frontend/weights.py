@@ -1,9 +1,10 @@
 """A model's file, and the weights inside it or beside it."""
 
 import math
+import mmap
 import os
 import re
-from collections.abc import Callable
+import weakref
 from contextlib import suppress
 from functools import partial
 
@@ -12,16 +13,20 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import numpy_helper
 
+from npucli.compiler.frontend.skim import Unread, skim
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor, invalid
 from npucli.errors import BadInput
 from npucli.host.outputs import note_input
 from npucli.ops.tensors import Array, DType, Shape, onnx_dtype
-from npucli.units import GIB, KIB
+from npucli.units import GIB, KIB, MIB
 
 # Protobuf's own limit. Larger models keep their weights in files beside them.
 MAX_MODEL_BYTES = 2 * GIB
 _READ_AT_ONCE_BYTES = 8 * KIB
+# In a file of the first size, weights of the second stay unread. No pass looks at one so large.
+_SKIMMED_BYTES = 32 * MIB
+_UNREAD_BYTES = 64 * KIB
 # What gets mistaken for an ONNX file, by a pattern for its first bytes.
 _EXPORT = "Export the model to ONNX, as with torch.onnx.export or mindspore.export."
 _MISTAKES = (
@@ -36,28 +41,64 @@ _MISTAKES = (
 )
 
 
-def _contents(path: str) -> bytes:
-    note_input(path)
-    try:
-        if (size := os.path.getsize(path)) > MAX_MODEL_BYTES:
-            message = f"{path} is larger than 2 GiB, the limit of an ONNX file."
-            raise invalid("bad_model", message, "Save its weights as external data.")
-        require_host_memory(2 * size, f"Reading {path}")
-        with open(path, "rb") as file:
-            return file.read(size)
-    except OSError as error:
-        message = f"Cannot read {path}: {error.strerror}."
-        raise BadInput("unreadable_file", message, "Check the path and its permissions.") from None
+def _unreadable(path: str, error: OSError) -> BadInput:
+    message = f"Cannot read {path}: {error.strerror}."
+    return BadInput("unreadable_file", message, "Check the path and its permissions.")
 
 
-def read_model(path: str) -> onnx.ModelProto:
-    data = _contents(path)
-    with suppress(DecodeError):
-        model = onnx.ModelProto.FromString(data)
+class _File:
+    """It stays open while anything may read from it, so it can be moved or deleted meanwhile."""
+
+    def __init__(self, path: str) -> None:
+        note_input(path)
+        self.path = path
+        try:
+            self.number = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise _unreadable(path, error) from None
+        weakref.finalize(self, os.close, self.number)
+        self._version = self.size_bytes, _ = self._version_now()
+
+    def _version_now(self) -> tuple[int, int]:
+        status = os.fstat(self.number)
+        return status.st_size, status.st_mtime_ns
+
+    def read(self, place: range) -> bytes:
+        require_host_memory(2 * len(place), f"Reading {self.path}")
+        try:
+            starts = place[::GIB]  # One call reads less than 2 GiB.
+            data = b"".join([os.pread(self.number, min(GIB, place.stop - n), n) for n in starts])
+        except OSError as error:
+            raise _unreadable(self.path, error) from None
+        if self._version_now() != self._version:
+            message = f"{self.path} has changed since the model was loaded."
+            raise invalid("bad_weight_file", message, "Load the model again.")
+        return data
+
+
+def _message_file(path: str) -> _File:
+    file = _File(path)
+    if file.size_bytes > MAX_MODEL_BYTES:
+        message = f"{path} is larger than 2 GiB, the limit of an ONNX file."
+        raise invalid("bad_model", message, "Save its weights as external data.")
+    return file
+
+
+def read_model(path: str) -> tuple[onnx.ModelProto, list[Tensor]]:
+    """The model, and apart from it the weights that are read only when they are needed."""
+    file = _message_file(path)
+    unread: list[Unread] = []
+    with suppress(DecodeError, ValueError):
+        if file.size_bytes < _SKIMMED_BYTES:
+            model = onnx.ModelProto.FromString(file.read(range(file.size_bytes)))
+        else:
+            with mmap.mmap(file.number, 0, access=mmap.ACCESS_READ) as contents:
+                model, unread = skim(contents, _UNREAD_BYTES)
         if model.graph.output and model.opset_import:
-            return model
+            return model, [_in_file(header, file, place) for header, place in unread]
+    data = file.read(range(64))
     for start, what, hint in _MISTAKES:
-        if re.match(start, data[:64], re.IGNORECASE | re.DOTALL):
+        if re.match(start, data, re.IGNORECASE | re.DOTALL):
             raise invalid("bad_model", f"{path} is not an ONNX model: it is {what}.", hint)
     hint = "Check that it is an ONNX model and was copied whole."
     raise invalid("bad_model", f"{path} is truncated, or not an ONNX model.", hint)
@@ -65,7 +106,8 @@ def read_model(path: str) -> onnx.ModelProto:
 
 def read_tensor_file(path: str) -> Array:
     """One tensor, as in the test data that comes with the models of ONNX's zoo."""
-    data = _contents(path)
+    file = _message_file(path)
+    data = file.read(range(file.size_bytes))
     try:
         return read_tensor(onnx.TensorProto.FromString(data), path).value()
     except (DecodeError, BadInput):
@@ -82,17 +124,16 @@ def element_type(code: int, owner: str) -> DType:
 
 def read_tensor(proto: onnx.TensorProto, model_path: str | None) -> Tensor:
     """A constant. One in an external file is checked now, and read when it is needed."""
+    if proto.data_location == onnx.TensorProto.EXTERNAL:
+        return _external(proto, model_path)
+    return Tensor(proto.name, *_type_of(proto), data=_decode(proto))
+
+
+def _type_of(proto: onnx.TensorProto) -> tuple[DType, Shape]:
     dtype, shape = element_type(proto.data_type, f"Tensor {proto.name!r}"), tuple(proto.dims)
     if min(shape, default=0) < 0:
         raise invalid("bad_model", f"Tensor {proto.name!r} has the shape {list(shape)}.")
-    data: Array | Callable[[], Array]
-    if proto.data_location != onnx.TensorProto.EXTERNAL:
-        data = _decode(proto)
-    else:
-        data = _external(proto, dtype, shape, model_path)
-        if math.prod(shape) * dtype.itemsize <= _READ_AT_ONCE_BYTES:
-            data = data()
-    return Tensor(proto.name, dtype, shape, data=data)
+    return dtype, shape
 
 
 def read_sparse(proto: onnx.SparseTensorProto, model_path: str | None) -> Tensor:
@@ -118,12 +159,11 @@ def _decode(proto: onnx.TensorProto) -> Array:
         raise invalid("bad_model", message) from None
 
 
-def _external(
-    proto: onnx.TensorProto, dtype: DType, shape: Shape, model_path: str | None
-) -> Callable[[], Array]:
+def _external(proto: onnx.TensorProto, model_path: str | None) -> Tensor:
     fields = {entry.key: entry.value for entry in proto.external_data}
     path = _weight_file(proto.name, fields.get("location", ""), model_path)
-    needed = -(-math.prod(shape) * _stored_bits(dtype) // 8)
+    dtype, shape = _type_of(proto)
+    needed = _stored_bytes(dtype, shape)
     try:
         offset, length = int(fields.get("offset", 0)), int(fields.get("length", needed))
     except ValueError:
@@ -134,26 +174,35 @@ def _external(
         message = f"{path} is truncated: it ends before tensor {proto.name!r} does."
         raise invalid("bad_weight_file", message, "Copy the weight file again.")
     header = onnx.TensorProto(name=proto.name, data_type=proto.data_type, dims=shape)
-    return partial(_read_external, header, path, offset, needed)
+
+    def read() -> Array:
+        # Opened each time, since a model may have a file for each of a thousand weights.
+        return _read(header, _File(path), range(offset, offset + needed))
+
+    small = math.prod(shape) * dtype.itemsize <= _READ_AT_ONCE_BYTES
+    return Tensor(proto.name, dtype, shape, data=read() if small else read)
 
 
-def _stored_bits(dtype: DType) -> int:
+def _in_file(header: onnx.TensorProto, file: _File, place: range) -> Tensor:
+    dtype, shape = _type_of(header)
+    if len(place) != _stored_bytes(dtype, shape):
+        message = f"The data of tensor {header.name!r} does not fit its type and shape."
+        raise invalid("bad_model", message)
+    return Tensor(header.name, dtype, shape, data=partial(_read, header, file, place))
+
+
+def _stored_bytes(dtype: DType, shape: Shape) -> int:
     """Types of fewer than 8 bits, such as int4 and float4_e2m1fn, are packed in a file."""
     narrow = re.match(r"(?:u?int|float)([246])(?![0-9])", dtype.name)
-    return int(narrow[1]) if narrow else 8 * dtype.itemsize
+    return -(-math.prod(shape) * (int(narrow[1]) if narrow else 8 * dtype.itemsize) // 8)
 
 
-def _read_external(header: onnx.TensorProto, path: str, offset: int, length: int) -> Array:
-    require_host_memory(3 * length, f"Tensor {header.name!r}")
-    whole = onnx.TensorProto()
-    whole.CopyFrom(header)
-    try:
-        with open(path, "rb") as file:
-            file.seek(offset)
-            whole.raw_data = file.read(length)
-    except OSError as error:
-        message = f"Cannot read {path}: {error.strerror}."
-        raise BadInput("unreadable_file", message, "Check the path and its permissions.") from None
+def _read(header: onnx.TensorProto, file: _File, place: range) -> Array:
+    (dtype, shape), data = _type_of(header), file.read(place)
+    if dtype.kind in "fiu" and len(data) == math.prod(shape) * dtype.itemsize:
+        return np.frombuffer(data, dtype).reshape(shape)
+    whole = onnx.TensorProto(raw_data=data)
+    whole.MergeFrom(header)
     return _decode(whole)
 
 

@@ -1,11 +1,10 @@
 """Removing work that changes nothing: dead code, identities and repeats."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
-from npucli.compiler.calls import RANDOM
+from npucli.compiler.calls import RANDOM, frozen
 from npucli.compiler.ir import Graph, Node, Tensor
 from npucli.compiler.passes.match import RESHAPES, made_by, permutation, scalar, swaps_last_axes
 
@@ -116,7 +115,7 @@ def merge_subexpressions(graph: Graph) -> int:
             continue
         operands = [_operand_key(tensor) for tensor in node.inputs]
         ordered = frozenset(operands) if node.op in _COMMUTATIVE else tuple(operands)
-        key = (node.op, node.opset, ordered, _frozen(node.attrs), len(node.outputs))
+        key = (node.op, node.opset, ordered, frozen(node.attrs), len(node.outputs))
         first = seen.setdefault(key, node)
         if first is not node:
             for repeat, original in zip(node.outputs, first.outputs, strict=True):
@@ -128,15 +127,5 @@ def merge_subexpressions(graph: Graph) -> int:
 
 def _operand_key(tensor: Tensor | None) -> Hashable:
     if tensor is not None and tensor.known is not None and tensor.size <= _COMPARED_BY_VALUE_SIZE:
-        return _frozen(tensor.known)
+        return frozen(tensor.known)
     return tensor
-
-
-def _frozen(value: Any) -> Hashable:
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, dict):
-        return tuple((key, _frozen(value[key])) for key in sorted(value))
-    if isinstance(value, list | tuple):
-        return tuple(map(_frozen, value))
-    return value

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+import numpy as np
 from msgspec import Struct
 
 from npucli.compiler.ir import Graph, Tensor, invalid
+from npucli.compiler.signature import Declared
 from npucli.compiler.zoo import classics, mobilenets
 from npucli.compiler.zoo.layers import Network
 from npucli.compiler.zoo.resnets import resnet
@@ -52,6 +54,16 @@ _MODELS = {
 
 def names() -> list[str]:
     return list(_MODELS)
+
+
+def usual_shape(name: str) -> Shape:
+    return _MODELS[name].shape
+
+
+def signature(name: str) -> list[Declared]:
+    model = _MODELS[name]
+    sizes = ("batch", "sequence") if len(model.shape) == 2 else ("batch", 3, "height", "width")
+    return [Declared(key, np.dtype(model.dtype), sizes) for key in model.inputs]
 
 
 def _input_shape(name: str, model: Model, shapes: Mapping[str, Sequence[int]]) -> Shape:

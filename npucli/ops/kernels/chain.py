@@ -6,15 +6,16 @@ from typing import Any
 
 from npucli.ops import work
 from npucli.ops.costs import elementwise_work
-from npucli.ops.declaration import Call, Cost, Outputs, bind, find, operator, require
+from npucli.ops.declaration import Call, Cost, Outputs, bind, find, once_per_call, operator, require
 from npucli.ops.rounding import round_to
-from npucli.ops.tensors import FLOAT32, HALVES, Array, DType, TensorType, widen
+from npucli.ops.tensors import FLOAT32, Array, DType, TensorType, is_half, widen
 
 # (operator, opset, attributes, slots). Slots number the chain's inputs and then the steps'
 # results; -1 is an optional operand that is left out.
 Step = Sequence[Any]
 
 
+@once_per_call
 def _bind_steps(call: Call) -> list[tuple[Call, TensorType]]:
     require(call.attrs["steps"], "A chain must have a step", "none")
     types, calls = list(call.inputs), []
@@ -25,6 +26,11 @@ def _bind_steps(call: Call) -> list[tuple[Call, TensorType]]:
         calls.append((step, result))
         types.append(result)
     return calls
+
+
+@once_per_call
+def has_half_step(call: Call) -> bool:
+    return any(is_half(result.dtype) for _, result in _bind_steps(call))
 
 
 def _work(call: Call, outputs: Outputs) -> work.Work:
@@ -42,10 +48,10 @@ def step_results(
         operands = [None if slot < 0 else values[slot] for slot in slots]
         [value] = step.run(*operands, out=out if last else None)
         # A cast to half precision has rounded already, so its operand is the value before.
-        narrows = step.operator.name == "Cast" and result.dtype in HALVES
+        narrows = step.operator.name == "Cast" and is_half(result.dtype)
         yield values[slots[0]].astype(FLOAT32, copy=False) if narrows else value, result.dtype
         # The vector unit keeps each intermediate in UB in the step's own type.
-        values.append(round_to(widen(value), result.dtype) if result.dtype in HALVES else value)
+        values.append(round_to(widen(value), result.dtype) if is_half(result.dtype) else value)
 
 
 @operator(

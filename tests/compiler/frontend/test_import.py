@@ -38,7 +38,7 @@ def test_a_dynamic_size_comes_from_another_input_or_the_batch():
     )
     assert model.graph({"a": (3, 5)}).inputs[1].shape == (3, 5)
     with pytest.raises(BadInput, match=r"'a' has the dynamic shape \[N,S\]") as refusal:
-        model.graph(batch=4)
+        model.graph({"N": (4,)})
     assert "--shape a=4,128" in refusal.value.hint
     with pytest.raises(BadInput, match=r"must have the shape \[N,S\], not \[3\]"):
         model.graph({"a": (3,)})
