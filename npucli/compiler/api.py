@@ -19,6 +19,7 @@ from npucli.compiler.symbolic.opening import OpenGraph, Origin, unsized
 from npucli.compiler.targets import Target, compile_tuned, open_target
 from npucli.compiler.values import check_names, checked_shape, element_type
 from npucli.host.outputs import tracking_files
+from npucli.ops.registry import Preference
 from npucli.ops.tensors import DType
 
 DEFAULT_CHIP = "910B3"
@@ -109,6 +110,7 @@ def compile(
     tiling_params: Mapping[str, int] | None = None,
     *,
     precision: Precision | None = None,
+    prefer: Preference = "speed",
     disabled_passes: Iterable[str] = (),
     chip: Chip | str | os.PathLike[str] | None = None,
 ) -> CompiledModel:
@@ -129,6 +131,7 @@ def compile(
     options = Options(
         level=whole_number("optimization_level", optimization_level),
         precision=choice("precision", precision, get_args(Precision)),
+        prefer=choice("preference", prefer, get_args(Preference)),
         disabled=frozenset([*left_out, *unfused]),
         tiling=Tiling.from_params(tiles) if tiles else None,
     )

@@ -14,7 +14,7 @@ from npucli.compiler.calls import bind, blaming, own_operator
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Node
 from npucli.ops import work
-from npucli.ops.registry import Call, Cost, Mismatch, Outputs, Unsupported, require
+from npucli.ops.registry import Call, Cost, Mismatch, Outputs, Preference, Unsupported, require
 from npucli.ops.tensors import Array, DependsOnData, TensorType
 
 CONTROL = frozenset({"If", "Loop", "Scan"})
@@ -57,7 +57,9 @@ class Block(Struct, frozen=True):
 _log: ContextVar[list[tuple[str, work.Work]] | None] = ContextVar("steps", default=None)
 
 
-def run_eagerly(node: Node, operands: Sequence[TensorType | None]) -> tuple[list[Array], Steps]:
+def run_eagerly(
+    node: Node, operands: Sequence[TensorType | None], prefer: Preference = "speed"
+) -> tuple[list[Array], Steps]:
     """Run a node on operands of any shape. For control flow, also say what its body did."""
     log: list[tuple[str, work.Work]] = []
     token = _log.set(log)
@@ -65,7 +67,7 @@ def run_eagerly(node: Node, operands: Sequence[TensorType | None]) -> tuple[list
         call = bind(
             node.op, node.opset, operands, node.attrs, len(node.outputs), on_host=node.on_host
         )
-        return _run(call), tuple(log)
+        return _run(call.choose(prefer)), tuple(log)
     finally:
         _log.reset(token)
 
@@ -98,17 +100,17 @@ def _run(call: Call) -> list[Array]:
 
 
 def _run_block(
-    block: Block, arguments: Sequence[Array], outer: Mapping[str, Array], fallback: bool
+    block: Block, arguments: Sequence[Array], outer: Mapping[str, Array], call: Call
 ) -> list[Array]:
     require(len(arguments) == len(block.inputs), "A body takes its own inputs", len(arguments))
     values = {**outer, **block.constants, **dict(zip(block.inputs, arguments, strict=True))}
-    log = _log.get()
+    log, fallback, prefer = _log.get(), call.attrs["fallback"], call.prefer
     for step in block.steps:
         types = [TensorType.of(values[name]) if name else None for name in step.inputs]
         attrs = {**step.attrs, "fallback": fallback} if step.op in CONTROL else step.attrs
         with blaming(step):
             try:
-                call = bind(step.op, step.opset, types, attrs, len(step.outputs))
+                call = bind(step.op, step.opset, types, attrs, len(step.outputs)).choose(prefer)
                 results = _run(call)
             except Unsupported:
                 if not fallback or step.op in CONTROL:
@@ -132,11 +134,16 @@ def _scalar(array: Array, what: str) -> Any:
 
 
 def _if(
-    *arrays: Array, then_branch: Block, else_branch: Block, captures: list[str], fallback: bool
+    *arrays: Array,
+    call: Call,
+    then_branch: Block,
+    else_branch: Block,
+    captures: list[str],
+    fallback: bool,
 ) -> list[Array]:
     (condition,), outer = _split(arrays, captures)
     branch = then_branch if _scalar(condition, "The condition") else else_branch
-    return _run_block(branch, [], outer, fallback)
+    return _run_block(branch, [], outer, call)
 
 
 def _iterations(limit: int | None) -> Iterator[int]:
@@ -155,7 +162,9 @@ def _stacked(body: Block, rows: list[list[Array]], first: int) -> list[Array]:
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
-def _loop(*arrays: Array | None, body: Block, captures: list[str], fallback: bool) -> list[Array]:
+def _loop(
+    *arrays: Array | None, call: Call, body: Block, captures: list[str], fallback: bool
+) -> list[Array]:
     (trips, condition, *carried), outer = _split(arrays, captures)
     going = condition is None or bool(_scalar(condition, "The condition"))
     rows = []
@@ -163,7 +172,7 @@ def _loop(*arrays: Array | None, body: Block, captures: list[str], fallback: boo
         if not going:
             break
         arguments = [np.array(number, np.int64), np.array(True), *carried]
-        again, *results = _run_block(body, arguments, outer, fallback)
+        again, *results = _run_block(body, arguments, outer, call)
         going = condition is None or bool(_scalar(again, "The condition"))
         rows.append(results[len(carried) :])
         carried = results[: len(carried)]
@@ -194,7 +203,7 @@ def _scan(
     require(len(lengths) == 1, "Scanned inputs must have one length", sorted(lengths))
     rows = []
     for items in zip(*scanned, strict=True):
-        results = _run_block(body, [*carried, *map(np.asarray, items)], outer, fallback)
+        results = _run_block(body, [*carried, *map(np.asarray, items)], outer, call)
         rows.append(results[len(carried) :])
         carried = results[: len(carried)]
     stacked = _stacked(body, rows, len(carried))

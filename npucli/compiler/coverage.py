@@ -11,12 +11,20 @@ from msgspec import Struct, field
 from npucli.compiler.control import CONTROL
 from npucli.compiler.frontend import contrib, sequences
 from npucli.errors import NotFound, suggest
-from npucli.ops.registry import Operator, operators
+from npucli.ops.registry import Operator, Preference, operators
 from npucli.ops.work import Unit
 
 # By a device kernel; as the operators that it is made of; by the compiler itself; on the
 # host's CPU; or not at all.
 Route = Literal["kernel", "expansion", "compiler", "fallback", "refused"]
+
+
+class ImplementationInfo(Struct, frozen=True):
+    name: str
+    unit: Unit
+    suits: str
+    # The preference that it needs, if any.
+    prefer: Preference | None
 
 
 class OperatorInfo(Struct, frozen=True, kw_only=True):
@@ -30,6 +38,8 @@ class OperatorInfo(Struct, frozen=True, kw_only=True):
     attributes: tuple[str, ...] = ()
     # The values that the kernel takes, for attributes where it does not take all.
     constraints: dict[str, list[str]] = field(default_factory=dict)
+    # Of the newest form. The first that suits a node is taken.
+    implementations: tuple[ImplementationInfo, ...] = ()
 
 
 def _of_kernel(forms: list[Operator]) -> OperatorInfo:
@@ -45,6 +55,12 @@ def _of_kernel(forms: list[Operator]) -> OperatorInfo:
             key: [str(value) for value in values if value is not None]
             for key, values in newest.only.items()
         },
+        implementations=tuple(
+            ImplementationInfo(
+                each.choice.name, each.cost.unit, each.choice.suits, each.choice.prefer
+            )
+            for each in (*newest.others, newest)
+        ),
     )
 
 

@@ -12,6 +12,8 @@ from npucli.compiler.control import Block
 from npucli.compiler.ir import Node, Tensor
 from npucli.compiler.model import CompiledModel
 from npucli.compiler.pipeline import SUMMARIES
+from npucli.ops.declaration import GENERAL
+from npucli.ops.kernels.chain import inner_calls
 
 
 class ExplainedPass(Struct, frozen=True):
@@ -23,10 +25,20 @@ class ExplainedPass(Struct, frozen=True):
     nodes_after: int
 
 
+class Chosen(Struct, frozen=True):
+    """The nodes of an operator with several implementations that got one of them."""
+
+    operator: str
+    implementation: str
+    suits: str
+    nodes: list[str]
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     model: str
     chip: str
     precision: str
+    prefer: str
     level: int
     output: str | None
     launches: int
@@ -41,6 +53,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     evictions: int
     fallbacks: list[str]
     passes: list[ExplainedPass]
+    implementations: list[Chosen]
     listing: list[str] | None
 
 
@@ -50,6 +63,7 @@ def summarise(model: CompiledModel, output: str | None, lines: list[str] | None)
         model=model.graph.name,
         chip=model.chip.name,
         precision=model.options.precision,
+        prefer=model.options.prefer,
         level=model.options.level,
         output=output,
         launches=model.launches,
@@ -67,8 +81,20 @@ def summarise(model: CompiledModel, output: str | None, lines: list[str] | None)
             )
             for p in model.passes
         ],
+        implementations=_implementations(model),
         listing=lines,
     )
+
+
+def _implementations(model: CompiledModel) -> list[Chosen]:
+    found: dict[tuple[str, str], Chosen] = {}
+    for kernel in model.kernels:
+        for call in (kernel.call, *inner_calls(kernel.call)) if kernel.call else ():
+            name, choice = call.operator.name, call.operator.choice
+            if call.operator.others or choice != GENERAL:
+                entry = Chosen(name, choice.name, choice.suits, [])
+                found.setdefault((name, choice.name), entry).nodes.append(kernel.name)
+    return [found[key] for key in sorted(found)]
 
 
 def placed(model: CompiledModel, tensor: Tensor) -> str:

@@ -1,23 +1,45 @@
 """From the final graph to the list of kernels, each with its work and what it waits for."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from msgspec import structs
 
 from npucli.compiler.calls import bind_node, blaming
 from npucli.compiler.control import Steps
-from npucli.compiler.ir import Node
-from npucli.compiler.model import Kernel
-from npucli.compiler.options import Options
-from npucli.ops.registry import Call
-from npucli.ops.work import Vector, View, Work
+from npucli.compiler.ir import Node, Tensor
+from npucli.ops.registry import Call, Preference
+from npucli.ops.work import Unit, Vector, View, Work
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kernel:
+    """One launch, or a view, whose work is free."""
+
+    name: str
+    # The operator; for a fused kernel, its parts, as in "Conv+Add+Relu".
+    type: str
+    work: Work
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    # The indices of the kernels that must end first: its producers, and the last readers of the
+    # memory that it overwrites.
+    after: tuple[int, ...] = ()
+    # Both are None for a kernel that is only costed, such as a step of a loop's body.
+    node: Node | None = None
+    call: Call | None = None
+
+    @property
+    def unit(self) -> Unit:
+        return self.work.unit
+
 
 Bound = Mapping[Node, tuple[Call, Work]]
 
 
-def bind_one(node: Node, options: Options) -> tuple[Call, Work]:
+def bind_one(node: Node, prefer: Preference) -> tuple[Call, Work]:
     with blaming(node):
-        call = bind_node(node)
+        call = bind_node(node).choose(prefer)
         work = call.work([tensor.type for tensor in node.outputs])
     if isinstance(work, Vector) and work.reductions and node.operands[0].layout != "ND":
         work = structs.replace(work, blocked=True)

@@ -7,34 +7,11 @@ from msgspec import Struct
 
 from npucli.catalog.chips import Chip
 from npucli.compiler import codegen
-from npucli.compiler.ir import Graph, Node, Tensor, invalid
+from npucli.compiler.ir import Graph, invalid
+from npucli.compiler.kernels import Kernel
 from npucli.compiler.memory import MemoryPlan
 from npucli.compiler.options import Options
-from npucli.ops.registry import Call
-from npucli.ops.work import Unit, Work
 from npucli.text import counted
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Kernel:
-    """One launch, or a view, whose work is free."""
-
-    name: str
-    # The operator; for a fused kernel, its parts, as in "Conv+Add+Relu".
-    type: str
-    work: Work
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    # The indices of the kernels that must end first: its producers, and the last readers of the
-    # memory that it overwrites.
-    after: tuple[int, ...] = ()
-    # Both are None for a kernel that is only costed, such as a step of a loop's body.
-    node: Node | None = None
-    call: Call | None = None
-
-    @property
-    def unit(self) -> Unit:
-        return self.work.unit
 
 
 class PassReport(Struct, frozen=True):
@@ -75,16 +52,18 @@ class CompiledModel:
         *,
         kernels: Sequence[Kernel] | None = None,
         pinned: bool = True,
+        tilings: Mapping[str, codegen.Tiling] | None = None,
     ) -> codegen.Schedule:
         """Tile and time the kernels (or some in their place), by default on the chip as rated."""
         self.require_sizes()
         now = conditions or codegen.Conditions(self.chip)
         whole_chip = now.cube_cores == self.chip.cores.ai_cores
+        given = {**(tilings or {}), **(self.tilings if whole_chip else {})}
         return codegen.schedule_ranks(
             [self.kernels if kernels is None else kernels],
             [now],
             level=self.options.level,
-            tiling=self.options.tiling or (self.tilings if whole_chip else None) or None,
+            tiling=self.options.tiling or given or None,
             on_chip=self.memory.on_chip if pinned else frozenset(),
         )[0]
 

@@ -65,7 +65,7 @@ def finish(
 
     `rooms` are the bytes to keep for tensors whose size will change while the plan is in use.
     """
-    bound = bound or {node: bind_one(node, options) for node in graph.nodes}
+    bound = bound or {node: bind_one(node, options.prefer) for node in graph.nodes}
     lives = lifetimes(graph, views_of(bound), rooms)
     if plan is None:
         pin = options.level >= 3 and ON_CHIP not in options.disabled

@@ -56,6 +56,8 @@ def operand_axes(node: Node, axis: int, units: int) -> Axes | None:
     if op.startswith("Reduce"):
         reduced = reduced_axes(node)
         return first if reduced is not None and all(axis < other for other in reduced) else None
+    if op == "RotaryMul":
+        return _broadcast(node, axis) if axis < rank - 1 else None
     if op in _PER_ITEM:
         return first if axis == 0 and not node.attrs.get("training_mode") else None
     if op in ("TransData", "FusedElementwise", "Identity") or is_elementwise(node):
@@ -104,7 +106,7 @@ def _attention(node: Node, axis: int, units: int) -> Axes | None:
     merged = node.attrs.get("heads", 0)
     heads, head_axis = (merged, 2) if merged else (query.shape[1], 1)
     by_head = axis == head_axis and heads % units == 0 and key.shape[axis] == query.shape[axis]
-    if axis != 0 and not by_head:
+    if axis != 0 and not (by_head and len(key.shape) == len(query.shape)):
         return None
     axes: Axes = [axis] * 3
     if mask := node.input(3):

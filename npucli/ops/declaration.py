@@ -10,10 +10,10 @@ Lookups here see what is declared so far. Outside `ops`, use `registry`, which l
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from npucli.errors import BadInput, suggest
 from npucli.ops import work
@@ -30,6 +30,7 @@ _REJECTIONS = (ValueError, LookupError, TypeError, ArithmeticError)
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 T = TypeVar("T")
 Outputs = Sequence[TensorType]
+Preference = Literal["speed", "precision"]
 ShapeRule = Callable[["Call"], TensorType | Outputs]
 
 
@@ -69,6 +70,23 @@ class Cost(Struct, frozen=True):
     passes: work.Passes | None = None
 
 
+def always(call: "Call") -> bool:
+    return True
+
+
+class Choice(Struct, frozen=True):
+    """When one of an operator's implementations is used."""
+
+    name: str
+    # In words, for `npu ops`.
+    suits: str
+    when: Callable[["Call"], bool] = always
+    prefer: Preference | None = None
+
+
+GENERAL = Choice("general", "anything else")
+
+
 class Operator(Struct, frozen=True, kw_only=True):
     # ONNX's name; in a domain other than the default one, "domain.Name".
     name: str
@@ -84,6 +102,9 @@ class Operator(Struct, frozen=True, kw_only=True):
     takes_out: bool
     # The values that the kernel implements, for attributes where it does not implement all.
     only: Mapping[str, Collection[object]]
+    # Its other implementations, each an Operator with a `choice`. The first that suits is taken.
+    others: list["Operator"] = []
+    choice: Choice = GENERAL
 
     @property
     def elementwise(self) -> bool:
@@ -103,6 +124,7 @@ class Call(Struct, frozen=True, eq=False):
     # With defaults filled in.
     attrs: Mapping[str, Any]
     output_count: int
+    prefer: Preference = "speed"
     # See `once_per_call`.
     prepared: dict[object, Any] = {}
 
@@ -124,6 +146,15 @@ class Call(Struct, frozen=True, eq=False):
     @property
     def operands(self) -> list[TensorType]:
         return [operand for operand in self.inputs if operand is not None]
+
+    def choose(self, prefer: Preference) -> "Call":
+        """The same call, with the implementation that suits its operands and the preference."""
+        chosen = self.operator
+        for other in chosen.others:
+            if other.choice.prefer in (None, prefer) and other.choice.when(self):
+                chosen = other
+                break
+        return structs.replace(self, operator=chosen, prefer=prefer, prepared={})
 
     def infer(self) -> tuple[TensorType, ...]:
         """The outputs' types. Raises DependsOnData if only running the kernel can tell."""
@@ -213,6 +244,32 @@ def operator(
     def register(kernel: Kernel) -> Kernel:
         described = describe(name, since, shape, cost, kernel, only or {})
         _OPERATORS.setdefault(name, {})[since] = described
+        return kernel
+
+    return register
+
+
+def implementation(
+    operator: str,
+    name: str,
+    *,
+    suits: str,
+    when: Callable[[Call], bool] = always,
+    prefer: Preference | None = None,
+    cost: Cost | None = None,
+    opset: int = LATEST_OPSET,
+) -> Callable[[Kernel], Kernel]:
+    """Add a kernel that takes the place of an operator's general one, `when` a call suits it.
+
+    It has the operator's inputs, attributes and shape rule. A later one is asked before an earlier.
+    """
+
+    def register(kernel: Kernel) -> Kernel:
+        general = find(operator, opset)
+        own = describe(operator, general.since, general.shape, cost or general.cost, kernel, {})
+        choice = Choice(name, suits, when, prefer)
+        earlier = [other for other in general.others if other.choice.name != name]
+        general.others[:] = [structs.replace(own, choice=choice), *earlier]
         return kernel
 
     return register

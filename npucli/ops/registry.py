@@ -17,6 +17,7 @@ from npucli.ops.declaration import (
     Mismatch,
     Operator,
     Outputs,
+    Preference,
     ShapeRule,
     Unsupported,
     describe,
@@ -30,11 +31,13 @@ __all__ = [
     "Mismatch",
     "Operator",
     "Outputs",
+    "Preference",
     "ShapeRule",
     "Unsupported",
     "bind",
     "describe",
     "find",
+    "implementation",
     "operator",
     "operators",
     "require",
@@ -81,6 +84,7 @@ def _after(load: Callable[[], None], function: Callable[P, T]) -> Callable[P, T]
 
 # A user's kernel must come after the one that it replaces.
 operator = _after(_load_kernels, declaration.operator)
+implementation = _after(_load_kernels, declaration.implementation)
 operators = _after(_load, declaration.operators)
 find = _after(_load, declaration.find)
 bind = _after(_load, declaration.bind)

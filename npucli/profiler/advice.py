@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import structs
 
 from npucli.compiler import tunings
-from npucli.compiler.model import CompiledModel, Kernel
+from npucli.compiler.kernels import Kernel
+from npucli.compiler.model import CompiledModel
 from npucli.compiler.sharding import Mode
 from npucli.compiler.targets import Source, Target, open_target
 from npucli.errors import NpuError

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from npucli.compiler.codegen import Scheduled
 from npucli.compiler.ir import Tensor
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.driver.heat import power_w
 from npucli.profiler.evidence import is_measured
 from npucli.profiler.report import Bound, Operator, TensorInfo

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from npucli.compiler.calls import RANDOM
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.compiler.stored import plain, unpacked
 from npucli.errors import BadInput
 from npucli.host.folders import cache_folder, make_private_file
@@ -73,10 +73,12 @@ def operator_digest(kernel: Kernel) -> bytes | None:
         if op and node.op.startswith("Fused")
     ]
     used = [find(*part) for part in parts] + ([kernel.call.operator] if kernel.call else [])
-    if not all(operator.kernel.__module__.startswith("npucli.") for operator in used):
+    kernels = (form.kernel for operator in used for form in (operator, *operator.others))
+    if not all(function.__module__.startswith("npucli.") for function in kernels):
         return None
     types = [tensor.dtype.name for tensor in (*kernel.inputs, *kernel.outputs)]
-    return attribute_digest([__version__, node.op, node.opset, node.attrs, types])
+    prefer = [kernel.call.prefer] if kernel.call and kernel.call.prefer != "speed" else []
+    return attribute_digest([__version__, node.op, node.opset, node.attrs, types, *prefer])
 
 
 class ResultCache:

@@ -11,8 +11,8 @@ from npucli.compiler.calls import bind, blaming
 from npucli.compiler.control import CONTROL, run_eagerly
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Node, Tensor
-from npucli.compiler.kernels import body_kernels
-from npucli.compiler.model import CompiledModel, Kernel
+from npucli.compiler.kernels import Kernel, body_kernels
+from npucli.compiler.model import CompiledModel
 from npucli.driver.launch import Launch
 from npucli.errors import BadInput
 from npucli.ops.tensors import Array, TensorType, is_half, widen
@@ -149,9 +149,11 @@ class Engine:
             None if t is None or a is None else TensorType(t.dtype, a.shape, a)
             for t, a in zip(node.inputs, arrays, strict=True)
         ]
-        results, steps = run_eagerly(node, types)
+        results, steps = run_eagerly(node, types, self.model.options.prefer)
         call = bind(node.op, node.opset, types, node.attrs, len(results), on_host=node.on_host)
-        work = call.work([TensorType.of(result) for result in results])
+        work = call.choose(self.model.options.prefer).work(
+            [TensorType.of(result) for result in results]
+        )
         launches = [*body_kernels(kernel.name, steps, (), 0), replace(kernel, work=work)]
         return [widen(result) for result in results], launches
 

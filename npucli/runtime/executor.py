@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from npucli.compiler.arguments import array_of, choice, require_kind, whole_number
 from npucli.compiler.codegen import schedule_ranks
-from npucli.compiler.model import CompiledModel, Kernel
+from npucli.compiler.kernels import Kernel
+from npucli.compiler.model import CompiledModel
 from npucli.compiler.sharding import Mode, ShardedModel
 from npucli.compiler.symbolic.variants import Variants
 from npucli.compiler.targets import for_chip
@@ -290,7 +291,8 @@ class Executor:
         requests: int,
     ) -> RunReport:
         first = launchers[0]
-        timed = zip(first.kernels, first.meter.schedule(first.launch).kernels, strict=True)
+        on_host = {n: k for n, k in enumerate(first.kernels) if k.work.unit == "host"}
+        slots = first.meter.schedule(first.launch).kernels if on_host else ()
         copy_us = self._copy_us(values, self.sharded.input_cuts)
         copy_us += self._copy_us(outputs, self.sharded.output_cuts)
         copy_us += self.context.copy_time_us(first.cached_bytes)
@@ -311,9 +313,8 @@ class Executor:
                 None,
             ),
             fallbacks=[
-                Fallback(kernel.name, kernel.type, round(slot.cost.time_us / 1000, 6))
-                for kernel, slot in timed
-                if kernel.unit == "host"
+                Fallback(kernel.name, kernel.type, round(slots[index].cost.time_us / 1000, 6))
+                for index, kernel in on_host.items()
             ],
             cache_hits=sum(launcher.cache_hits for launcher in launchers),
             replayed=[name for launcher in launchers for name in launcher.replayed],

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from npucli.compiler.ir import Tensor
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.errors import NpuError, TaskFailed
 from npucli.ops.tensors import Array
 from npucli.runtime.cache import ResultCache, attribute_digest, digest, operator_digest
@@ -167,6 +167,7 @@ class KernelLauncher:
         parts = [repr((n.op, n.inputs, n.outputs)).encode() for n in graph.nodes]
         parts += [attribute_digest(node.attrs) for node in graph.nodes]
         parts += [self._digest(tensor) for tensor in graph.constants()]
+        parts += [b"precision"] * (self.engine.model.options.prefer == "precision")
         parts += [digest(inputs[tensor.name]) for tensor in graph.inputs]
         return hashlib.sha256(b"".join(parts)).digest()
 

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from npucli.compiler.ir import Tensor
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.ops.kernels.chain import has_half_step, step_results
 from npucli.ops.rounding import BLOCK
 from npucli.ops.tensors import Array, DType, is_half, limits

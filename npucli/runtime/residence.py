@@ -38,7 +38,7 @@ class Residence:
         self.meters: list[Meter] = []
         self.engines: list[Engine] = []
         self._weights = Weights()
-        self._timetables = [Timetable() for _ in contexts]
+        self._timetables: list[Timetable] = [{} for _ in contexts]
         self._checked: object = None
 
     def load_weights(self, model: CompiledModel) -> None:
@@ -65,7 +65,7 @@ class Residence:
             self._reserve(rank, "pinned", part.memory.on_chip_bytes, _ON_CHIP_PRIORITY)
             pinned = any(block.tier == "on_chip" for block in self.held[rank].values())
             self.meters.append(Meter(part, pinned, self._timetables[rank], shapes))
-            self.meters[-1].schedule(context.conditions)
+            self.meters[-1].ends_us(context.conditions)
         if is_new or len(ranks) > 1:
             constants = [tensor for part in ranks for tensor in part.graph.constants()]
             self._weights.keep_only(constants)

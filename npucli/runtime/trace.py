@@ -6,7 +6,8 @@ import numpy as np
 
 from npucli.compiler.codegen import listing
 from npucli.compiler.explain import placed
-from npucli.compiler.model import CompiledModel, Kernel
+from npucli.compiler.kernels import Kernel
+from npucli.compiler.model import CompiledModel
 from npucli.errors import NotFound, suggest
 from npucli.ops.tensors import Array
 from npucli.runtime.launcher import KernelLauncher

@@ -5,7 +5,7 @@ import re
 
 from npucli.catalog.chips import Chip, load_chip
 from npucli.compiler import zoo
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.compiler.pipeline import compile_graph
 from npucli.ops.work import Collective, Conv, MatMul, Move, Passes, Vector, Work
 from npucli.profiler.calibration.cases import Case, alone, group_of, in_model, looped, whole_model

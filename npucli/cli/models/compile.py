@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="Where to write it.  [default: NAME.npum, or none with --explain or --emit]",
 )
-@click.option("--explain", is_flag=True, help="Show what each pass did.")
+@click.option("--explain", is_flag=True, help="Show what each pass did, and the implementations.")
 @click.option(
     "--emit",
     type=click.Choice(["graph", "instructions"], case_sensitive=False),
@@ -104,9 +104,10 @@ def _render(summary: "Summary", explain: bool) -> None:
     )
     evicted = counted(summary.evictions, "tensor")
     pinned = f"{format_size(summary.on_chip_bytes)} pinned, {evicted} evicted"
+    preferring = ", preferring precision" * (summary.prefer == "precision")
     facts = {
         "Model": summary.model,
-        "Compiled for": f"{summary.chip}, {summary.precision}, -O {summary.level}",
+        "Compiled for": f"{summary.chip}, {summary.precision}, -O {summary.level}{preferring}",
         "Launches": f"{summary.launches} ({units})" if units else "0",
         "Device time": f"{summary.time_ms:.3f} ms simulated",
         "Weights": format_size(summary.weight_bytes),
@@ -128,4 +129,9 @@ def _render(summary: "Summary", explain: bool) -> None:
             for p in summary.passes
         ]
         parts.append(table(["Pass", ">Changes", ">Nodes", ">After", "~What it does"], rows))
+        chosen = [
+            (c.operator, c.implementation, len(c.nodes), c.suits) for c in summary.implementations
+        ]
+        if chosen:
+            parts.append(table(["Operator", "Implementation", ">Nodes", "~It is for"], chosen))
     draw(*parts)

@@ -8,7 +8,7 @@ import click
 from npucli.cli.base import App, command
 
 if TYPE_CHECKING:
-    from npucli.compiler.coverage import OperatorInfo
+    from npucli.compiler.coverage import ImplementationInfo, OperatorInfo
 
 _UNITS = ["cube", "vector", "aicpu", "host", "none"]
 _PLACES = {
@@ -29,12 +29,12 @@ _PLACES = {
 def ops(app: App, names: tuple[str, ...], unit: str | None, chains: bool, models: bool) -> None:
     """List the operators and where each runs.
 
-    The unit is the usual one: a tiny product runs on the vector unit, and float64 arithmetic on
-    the AI CPU. `npu profile` shows where each node of a model ran.
+    The unit is the usual one. Name an operator to see its other implementations, and which nodes
+    get them. `npu compile --explain` shows what a model's nodes got.
 
     Examples:
         npu ops
-        npu ops Resize Conv
+        npu ops Resize MatMul
         npu ops --unit host
         npu ops --models
     """
@@ -59,13 +59,27 @@ def _place(info: "OperatorInfo") -> str:
     return _PLACES.get(word, word)
 
 
+def _choices(info: "OperatorInfo") -> str:
+    return ", ".join(each.name for each in info.implementations) if info.implementations[1:] else ""
+
+
+def _described(each: "ImplementationInfo") -> tuple[str, str]:
+    asked = f" with --prefer {each.prefer}," if each.prefer else ""
+    return (
+        f"Implementation {each.name}",
+        f"{_PLACES.get(each.unit, each.unit)};{asked} for {each.suits}",
+    )
+
+
 def _draw_all(found: list["OperatorInfo"]) -> None:
     from npucli.cli.render import draw, table
 
-    rows = [(i.name, _place(i), i.since_opset, "yes" if i.fuses else "") for i in found]
+    rows = [
+        (i.name, _place(i), i.since_opset, "yes" if i.fuses else "", _choices(i)) for i in found
+    ]
     counts = Counter(map(_place, found)).most_common()
     total = f"{len(found)} operators: {', '.join(f'{n} {place}' for place, n in counts)}."
-    draw(table(["Operator", "Runs", ">From opset", "Chains"], rows), total)
+    draw(table(["Operator", "Runs", ">From opset", "Chains", "Implementations"], rows), total)
 
 
 def _draw_each(found: list["OperatorInfo"]) -> None:
@@ -81,6 +95,7 @@ def _draw_each(found: list["OperatorInfo"]) -> None:
                     ("Joins chains", "yes" if info.fuses else "no"),
                     ("Attributes", ", ".join(info.attributes) or None),
                     *((key, " | ".join(values)) for key, values in info.constraints.items()),
+                    *map(_described, info.implementations if _choices(info) else ()),
                 ]
             )
             for info in found

@@ -33,12 +33,22 @@ _OPTIONS = (
         help="An input's values: .npy, .npz, .pb, raw .bin, or a buffer's handle.",
     ),
     click.option(
-        "--shape", "shapes", multiple=True, metavar="NAME=1,128", help="An input's shape."
+        "--shape",
+        "--dim",
+        "shapes",
+        multiple=True,
+        metavar="NAME=1,128",
+        help="An input's shape, or the size of a named dimension in all inputs.",
     ),
     click.option(
         "--precision",
         type=click.Choice(["fp16", "bf16", "fp32"], case_sensitive=False),
         help="What float32 tensors are lowered to.  [default: fp16]",
+    ),
+    click.option(
+        "--prefer",
+        type=click.Choice(["speed", "precision"], case_sensitive=False),
+        help="Where an operator has a quick kernel and a more exact one.  [default: speed]",
     ),
     click.option(
         "-O",
@@ -99,6 +109,7 @@ def _options(given: dict[str, Any]) -> "tuple[Options, frozenset[str]]":
     fields = {
         "level": given.pop("level"),
         "precision": given.pop("precision"),
+        "prefer": given.pop("prefer"),
         "disabled": frozenset(name.strip().replace("_", "-") for name in passes if name) or None,
         "tiling": None if tiling is None else Tiling.parse(tiling),
     }
@@ -135,7 +146,7 @@ def _named_shapes(texts: Iterable[str]) -> dict[str, tuple[int, ...]]:
     for text in (part for group in texts for part in group.rstrip("; ").split(";")):
         name, _, sizes = (part.strip() for part in text.rpartition("=" if "=" in text else ":"))
         if not name or not re.fullmatch(_SHAPE, sizes.lower()):
-            hint = "Write --shape NAME=1,128."
+            hint = "Write --shape INPUT=1,128, or --dim DIMENSION=128."
             raise BadInput("bad_shape", f"{text!r} is not an input's name and shape.", hint)
         if shapes.setdefault(name, _shape(sizes)) != _shape(sizes):
             raise BadInput("bad_shape", f"Input {name!r} is given two shapes.", "Give it one.")

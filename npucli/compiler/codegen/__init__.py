@@ -6,7 +6,14 @@ from npucli.compiler.codegen.instructions import listing
 from npucli.compiler.codegen.plan import Plan
 from npucli.compiler.codegen.search import plan_kernel
 from npucli.compiler.codegen.tiling import Tiling
-from npucli.compiler.codegen.timeline import Schedule, Scheduled, Tilings, schedule, schedule_ranks
+from npucli.compiler.codegen.timeline import (
+    Schedule,
+    Scheduled,
+    Tilings,
+    retimed_us,
+    schedule,
+    schedule_ranks,
+)
 
 __all__ = [
     "Conditions",
@@ -18,6 +25,7 @@ __all__ = [
     "interpret",
     "listing",
     "plan_kernel",
+    "retimed_us",
     "schedule",
     "schedule_ranks",
 ]

@@ -1,13 +1,10 @@
 """Which tensors L2 holds as one kernel follows another."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from npucli.compiler.codegen.bus import Misses
+from npucli.compiler.kernels import Kernel
 from npucli.ops.work import View, Work
-
-if TYPE_CHECKING:
-    from npucli.compiler.model import Kernel
 
 # A tensor's storage and its size in bytes.
 Extent = tuple[str, int]
@@ -86,7 +83,7 @@ class L2:
 class Footprints:
     """The storage that each kernel reads, writes and is the last to need."""
 
-    def __init__(self, kernels: Sequence["Kernel"]) -> None:
+    def __init__(self, kernels: Sequence[Kernel]) -> None:
         self._steps: list[tuple[Work, list[Extent], list[Extent]]] = []
         storage: dict[str, str] = {}
         last_reader: dict[str, int] = {}

@@ -1,13 +1,15 @@
 """Choosing each kernel's tiling for the chip."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+
+from msgspec import structs
 
 from npucli.compiler.codegen import attention, product, stream
 from npucli.compiler.codegen.bus import Bus, Misses
 from npucli.compiler.codegen.conditions import Conditions
 from npucli.compiler.codegen.estimate import duration_us
 from npucli.compiler.codegen.plan import Plan
-from npucli.compiler.codegen.tiling import Tiling, balanced, refusal
+from npucli.compiler.codegen.tiling import FRACTAL, Tiling, balanced, ceil_div, refusal
 from npucli.ops.work import Attention, Conv, MatMul, Move, Vector, Work
 
 # The -O level at which each step begins.
@@ -44,6 +46,17 @@ def plan_kernel(
         message = f"The buffers of {conditions.chip.name} cannot hold the smallest tile."
         raise refusal("tiling_overflow", message, "Check [buffers] in the chip's file.")
     return fastest(plans)
+
+
+def similar(work: Work) -> Hashable:
+    """Products that are equal in this differ by less than a fractal's rows, and can share tiles.
+
+    None for work whose tiles are not searched.
+    """
+    if isinstance(work, MatMul):
+        rows = ceil_div(work.m, FRACTAL) if work.m >= FRACTAL else 0
+        return structs.replace(work, m=rows, read_bytes=0, written_bytes=0)
+    return work if isinstance(work, Conv) else None
 
 
 def variants(

@@ -1,7 +1,6 @@
 """Kernels in time: what L2 holds for each, and which of them overlap."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
@@ -14,11 +13,9 @@ from npucli.compiler.codegen.plan import Plan
 from npucli.compiler.codegen.search import OVERLAP_LEVEL, plan_kernel
 from npucli.compiler.codegen.simulate import simulate
 from npucli.compiler.codegen.tiling import Tiling, ceil_div
+from npucli.compiler.kernels import Kernel
 from npucli.interconnect import Algorithm, Fabric, exchange
-from npucli.ops.work import Collective
-
-if TYPE_CHECKING:
-    from npucli.compiler.model import Kernel
+from npucli.ops.work import Collective, Work
 
 # One tiling for every product, or one for each kernel that is named.
 Tilings = Tiling | Mapping[str, Tiling] | None
@@ -62,7 +59,7 @@ class Schedule(Struct, frozen=True):
 
 
 def plan_kernels(
-    kernels: Sequence["Kernel"], conditions: Conditions, level: int = 3, tiling: Tilings = None
+    kernels: Sequence[Kernel], conditions: Conditions, level: int = 3, tiling: Tilings = None
 ) -> list[Plan]:
     """Tile each kernel. The same work under the same conditions is searched only once."""
     plans = []
@@ -73,6 +70,16 @@ def plan_kernels(
             conditions.plans[key] = plan_kernel(kernel.work, conditions, given, level)
         plans.append(conditions.plans[key])
     return plans
+
+
+def retimed_us(slot: Scheduled, work: Work, level: int) -> float:
+    """The time of a little more or less work in a kernel's place, missing L2 as often as it."""
+    conditions, before, key = slot.plan.conditions, slot.plan.work, (work, None, level)
+    if key not in conditions.plans:
+        conditions.plans[key] = plan_kernel(work, conditions, None, level)
+    read, written = slot.misses.read_bytes, slot.misses.written_bytes
+    misses = Misses(read * work.read_bytes / max(1, before.read_bytes), written)
+    return estimate(conditions.plans[key], misses).time_us
 
 
 class _Device:
@@ -94,7 +101,7 @@ class _Device:
             self._costs[key] = cost
         return self._costs[key]
 
-    def earliest(self, kernel: "Kernel", plan: Plan, cost: Cost) -> float:
+    def earliest(self, kernel: Kernel, plan: Plan, cost: Cost) -> float:
         ready = max((self.placed[index].end_us for index in kernel.after), default=0.0)
         # Kernels that overlap still queue for the memory's bandwidth.
         slack = cost.time_us - cost.memory_bytes / plan.conditions.memory_rate
@@ -108,7 +115,7 @@ class _Device:
             busy = entry.cost.memory_bytes / entry.plan.conditions.memory_rate
             self._memory_free = max(self._memory_free, entry.start_us) + busy
 
-    def arrive(self, kernel: "Kernel", entry: Scheduled, work: Collective) -> "_Arrival":
+    def arrive(self, kernel: Kernel, entry: Scheduled, work: Collective) -> "_Arrival":
         before = sorted((self.placed[index] for index in kernel.after), key=lambda e: e.end_us)
         loop = before[-1].plan.loop if before and before[-1].plan.unit == "cube" else None
         if not self._overlap or loop is None:
@@ -145,7 +152,7 @@ class _Arrival(Struct, frozen=True):
 
 
 def _place(
-    kernels: Sequence[Sequence["Kernel"]],
+    kernels: Sequence[Sequence[Kernel]],
     plans: Sequence[Sequence[Plan]],
     misses: Sequence[Sequence[Misses]],
     *,
@@ -190,7 +197,7 @@ def _meet(arrivals: Sequence[_Arrival], fabric: Fabric, algorithm: Algorithm) ->
 
 
 def schedule_ranks(
-    kernels: Sequence[Sequence["Kernel"]],
+    kernels: Sequence[Sequence[Kernel]],
     conditions: Sequence[Conditions],
     fabric: Fabric | None = None,
     algorithm: Algorithm = "auto",
@@ -215,7 +222,7 @@ def schedule_ranks(
 
 
 def schedule(
-    kernels: Sequence["Kernel"],
+    kernels: Sequence[Kernel],
     chip: Chip,
     *,
     clock_mhz: float | None = None,

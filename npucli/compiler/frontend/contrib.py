@@ -28,8 +28,8 @@ EXPANSIONS: dict[str, Expansion] = {}
 class _Parts:
     """Adds nodes that are named after the one they stand for."""
 
-    def __init__(self, builder: Builder, name: str) -> None:
-        self.builder, self.name = builder, name
+    def __init__(self, builder: Builder, step: Step) -> None:
+        self.builder, self.name, self.outputs = builder, step.name, step.outputs
 
     def several(self, op: str, count: int, *operands: Any, **attrs: Any) -> list[Tensor]:
         inputs = [
@@ -45,12 +45,22 @@ class _Parts:
     def plus(self, x: Tensor, addend: Maybe) -> Tensor:
         return x if addend is None else self("Add", x, addend)
 
+    def places(self, x: Tensor, axis: int) -> Tensor:
+        """0, 1, 2 and so on along an axis, whatever its size turns out to be."""
+        return self("Range", 0, self("Gather", self("Shape", x), axis), 1)
+
+    def by_head(self, x: Tensor, heads: int) -> Tensor:
+        if len(x.shape) == 4:
+            return x
+        parted = self("Reshape", x, [0, 0, heads, x.shape[2] // heads])
+        return self("Transpose", parted, perm=[0, 2, 1, 3])
+
     def cast(self, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
         return self("Cast", x, to=np_dtype_to_tensor_dtype(dtype))
 
 
 def expand(builder: Builder, step: Step, operands: Sequence[Maybe]) -> Sequence[Tensor]:
-    parts, expansion = _Parts(builder, step.name), EXPANSIONS[step.op]
+    parts, expansion = _Parts(builder, step), EXPANSIONS[step.op]
     with blaming(step):
         try:
             bound = inspect.signature(expansion).bind(parts, *operands, **step.attrs)
@@ -215,11 +225,48 @@ def _embedding(
 ) -> list[Tensor]:
     require(len(ids.shape) == 2, "The ids must be a batch of sequences", ids)
     _refuse("shapes that depend on data", ids.dynamic)
-    places = position_ids or np.arange(ids.shape[1])
+    places = position_ids or op.places(ids, 1)
     total = op("Add", op("Gather", words, ids), op("Gather", positions, places))
     total = op.plus(total, op("Gather", segments, segment_ids) if segment_ids else None)
-    lengths = op("ReduceSum", mask or np.zeros(ids.shape, np.int32), [1], keepdims=0)
+    lengths = op("ReduceSum", mask or op("Sub", ids, ids), [1], keepdims=0)
     return [op("LayerNormalization", total, scale, shift, epsilon=epsilon), lengths, total]
+
+
+@_expands("SkipSimplifiedLayerNormalization")
+def _skip_rms_norm(
+    op: _Parts,
+    x: Tensor,
+    skip: Tensor,
+    scale: Tensor,
+    bias: Maybe = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    _refuse("its statistics as outputs", any(op.outputs[1:3]))
+    total = op.plus(op("Add", x, skip), bias)
+    return [op("RMSNormalization", total, scale, epsilon=epsilon), total, total, total]
+
+
+@_expands("RotaryEmbedding")
+def _rotary(
+    op: _Parts,
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> list[Tensor]:
+    _refuse("a packed batch or a scale", is_packed_batching or scale != 1)
+    if len(positions.shape) < 2:  # The first token's alone.
+        positions = op("Unsqueeze", op("Add", positions, op.places(x, len(x.shape) - 2)), [0])
+    heads = num_heads or x.shape[-1] // (2 * cos.shape[1])
+    attrs = {"interleaved": interleaved, "rotary_embedding_dim": rotary_embedding_dim}
+    return [op("RotaryEmbedding", x, cos, sin, positions, num_heads=heads, **attrs)]
 
 
 @_expands("MultiHeadAttention")
@@ -231,6 +278,8 @@ def _heads(
     bias: Maybe = None,
     mask: Maybe = None,
     score_bias: Maybe = None,
+    past_key: Maybe = None,
+    past_value: Maybe = None,
     *,
     num_heads: int,
     mask_filter_value: float = -10000.0,
@@ -238,24 +287,36 @@ def _heads(
     unidirectional: int = 0,
 ) -> list[Tensor]:
     """The mask says which keys count, or for each item of the batch, how many."""
-    operands = [query, key, value]
-    _refuse("operands of other than three axes", any(len(t.shape) != 3 for t in operands))
-    _refuse("shapes that depend on data", any(t.dynamic for t in operands))
+    ranks = [len(tensor.shape) for tensor in (query, key, value)]
+    _refuse("packed operands", ranks not in ([3, 3, 3], [3, 4, 4]))
     if bias:
-        biases = op.several("Split", 3, bias, [tensor.shape[2] for tensor in operands])
-        operands = [op("Add", *pair) for pair in zip(operands, biases, strict=True)]
-    batch, keys, _ = key.shape
+        # Keys and values that come by head, from an encoder's cache, have had theirs.
+        width = query.shape[2]
+        biases = op.several("Split", 3, bias, [width, width, bias.size - 2 * width])
+        query, key, value = (
+            op.plus(tensor, own if len(tensor.shape) == 3 else None)
+            for tensor, own in zip((query, key, value), biases, strict=True)
+        )
+    if past_key or len(op.outputs) > 1:
+        key, value = op.by_head(key, num_heads), op.by_head(value, num_heads)
+    if past_key:
+        key, value = op("Concat", past_key, key, axis=2), op("Concat", past_value, value, axis=2)
     if mask:
-        if mask.shape == (batch,):
-            seen = op("Less", np.arange(keys, dtype=mask.dtype), op("Unsqueeze", mask, [1]))
-        else:
-            _refuse(f"a mask of the shape {list(mask.shape)}", len(mask.shape) not in (2, 3))
-            seen = op.cast(mask, np.dtype(bool))
-        choices = (np.array(number, query.dtype) for number in (0, mask_filter_value))
-        hiding = op("Where", op("Reshape", seen, [batch, 1, -1, keys]), *choices)
-        score_bias = op.plus(hiding, score_bias)
+        score_bias = op.plus(_hiding(op, mask, key, mask_filter_value), score_bias)
     attrs = {"heads": num_heads, "causal": unidirectional, "scale": scale or None}
-    return [op("FusedAttention", *operands, score_bias, **attrs)]
+    return [op("FusedAttention", query, key, value, score_bias, **attrs), key, value]
+
+
+def _hiding(op: _Parts, mask: Tensor, key: Tensor, hidden: float) -> Tensor:
+    """What a mask adds to the scores."""
+    if mask.shape == key.shape[:1]:
+        places = op.cast(op.places(key, len(key.shape) - 2), mask.dtype)
+        seen = op("Less", places, op("Unsqueeze", mask, [1]))
+    else:
+        _refuse(f"a mask of the shape {list(mask.shape)}", len(mask.shape) not in (2, 3))
+        seen = op.cast(mask, np.dtype(bool))
+    by_head = op("Unsqueeze", seen, [1, 2] if len(seen.shape) == 2 else [1])
+    return op("Where", by_head, *(np.array(number, key.dtype) for number in (0, hidden)))
 
 
 @_expands("Attention")
@@ -274,9 +335,13 @@ def _self_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> Sequence[Tensor]:
-    _refuse("past keys and values", past)
+    """Its past and its present hold the keys and then the values, along a first axis."""
     joined = op.plus(op("MatMul", x, weight), bias)
     sizes = list(qkv_hidden_sizes) or [joined.shape[-1] // 3] * 3
     attrs = {"mask_filter_value": mask_filter_value, "unidirectional": unidirectional}
-    operands = *op.several("Split", 3, joined, sizes, axis=-1), None, mask, score_bias
-    return _heads(op, *operands, num_heads=num_heads, scale=scale, **attrs)
+    cached = [op("Gather", past, index) for index in (0, 1)] if past else []
+    operands = *op.several("Split", 3, joined, sizes, axis=-1), None, mask, score_bias, *cached
+    y, *present = _heads(op, *operands, num_heads=num_heads, scale=scale, **attrs)
+    if len(op.outputs) == 1:
+        return [y]
+    return [y, op("Concat", *(op("Unsqueeze", part, [0]) for part in present), axis=0)]

@@ -17,6 +17,7 @@ from npucli.compiler.passes.pieces import fuse_activations, fuse_layer_norms
 from npucli.compiler.passes.precision import assign_precision
 from npucli.compiler.passes.quantized import fuse_quantized
 from npucli.compiler.passes.requantized import fuse_requantized
+from npucli.compiler.passes.rotary import fuse_rotary
 from npucli.compiler.passes.softmax import fuse_softmaxes
 
 
@@ -48,6 +49,7 @@ PASSES = (
     Pass("fuse-layer-norm", 2, "Fuse layer and RMS norms", _plain(fuse_layer_norms)),
     Pass("fuse-softmax", 2, "Fuse softmax and log-softmax", _plain(fuse_softmaxes)),
     Pass("fuse-gelu", 2, "Fuse GELU, swish and hard swish", _plain(fuse_activations)),
+    Pass("fuse-rotary", 2, "Fuse rotary position embedding", _plain(fuse_rotary)),
     Pass("fuse-attention", 3, "Fuse attention and its transposes", _plain(fuse_attention)),
     Pass("fuse-cube", 2, "Fuse products with bias, residual, activation", _plain(fuse_cube)),
     Pass(

@@ -6,6 +6,7 @@ from msgspec import Struct
 from npucli.compiler.ir import Graph, Node, Tensor
 from npucli.compiler.passes.constants import reshaped
 from npucli.compiler.passes.match import (
+    RESHAPES,
     either_way,
     made_by,
     permutation,
@@ -16,7 +17,7 @@ from npucli.compiler.passes.match import (
 )
 
 # Between [batch, sequence, heads, size] and [batch, heads, sequence, size].
-_HEADS_FIRST = [0, 2, 1, 3]
+HEADS_FIRST = [0, 2, 1, 3]
 
 
 class _Scores(Struct, frozen=True):
@@ -54,7 +55,8 @@ def _fuse(graph: Graph, node: Node) -> bool:
         return False
     if query.shape[-1] != value.shape[-1]:
         return False
-    operands = [query, _transposed(graph, key), value]
+    turned = _transposed(graph, key)
+    operands = [query, *_unrepeated(turned, value)]
     if masks := [_additive(graph, mask) for mask in scores.masks]:
         mask = masks[0] if len(masks) == 1 else _combined(graph, "Add", masks, masks[0])
         headless = rank == len(mask.shape) == 3
@@ -64,6 +66,7 @@ def _fuse(graph: Graph, node: Node) -> bool:
     flags = {"zero_empty_rows": int(guarded is not None), "heads": int(rank == 3)}
     given = {name: flag for name, flag in flags.items() if flag}
     graph.rewrite(node, "FusedAttention", operands, scale=scores.scale, **given)
+    graph.remove_unused(turned.producer)
     node.name = softmax.name
     return True
 
@@ -134,21 +137,47 @@ def _transposed(graph: Graph, key: Tensor) -> Tensor:
     return result
 
 
+def _unrepeated(key: Tensor, value: Tensor) -> list[Tensor]:
+    """Where several query heads share a key head, exporters repeat it. The kernel need not."""
+    sources = []
+    for tensor in key, value:
+        merge = made_by(tensor, "Reshape") if len(tensor.shape) == 4 else None
+        repeat = made_by(merge.inputs[0], "Expand") if merge else None
+        widen = made_by(repeat.inputs[0], *RESHAPES) if repeat else None
+        if repeat is None or widen is None or len(widen.operands[0].shape) != 4:
+            return [key, value]
+        batch, heads, *rest = widen.operands[0].shape
+        shapes = widen.output.shape, repeat.output.shape, tensor.shape
+        times = tensor.shape[1] // heads
+        wanted = (
+            (batch, heads, 1, *rest),
+            (batch, heads, times, *rest),
+            (batch, heads * times, *rest),
+        )
+        if shapes != wanted:
+            return [key, value]
+        sources.append(widen.operands[0])
+    return sources if sources[0].shape[1] == sources[1].shape[1] else [key, value]
+
+
 def _absorb_heads(graph: Graph, merge: Node) -> None:
     """Let the kernel read and write [batch, sequence, heads * size], with no transposes."""
     attention = private(graph, merge.inputs[0], "FusedAttention", "Attention")
-    if attention is None or len(attention.outputs) > 1 or permutation(merge) != _HEADS_FIRST:
+    if attention is None or len(attention.outputs) > 1 or permutation(merge) != HEADS_FIRST:
         return
     splits = [made_by(tensor, "Transpose") for tensor in attention.inputs[:3]]
-    sources = [s.operands[0] for s in splits if s and permutation(s) == _HEADS_FIRST]
+    sources = [s.operands[0] for s in splits if s and permutation(s) == HEADS_FIRST]
     if len(sources) < 3:
-        return
+        # Keys and values that come from a cache stay as they are.
+        if attention.op == "Attention" or not splits[0] or permutation(splits[0]) != HEADS_FIRST:
+            return
+        sources = sources[:1]
     batch, length, heads, size = merge.output.shape
     operands = [reshaped(graph, t, (*t.shape[:2], t.shape[2] * t.shape[3])) for t in sources]
     split, name = merge.output, attention.name
-    counts = {"q_num_heads": heads, "kv_num_heads": sources[1].shape[2]}
+    counts = {"q_num_heads": heads, "kv_num_heads": sources[-1].shape[2]}
     attrs = attention.attrs | (counts if attention.op == "Attention" else {"heads": heads})
-    graph.rewrite(merge, attention.op, [*operands, *attention.inputs[3:]], **attrs)
+    graph.rewrite(merge, attention.op, [*operands, *attention.inputs[len(operands) :]], **attrs)
     merge.name = name
     # Its result now has the heads merged; readers get whichever shape they took before.
     merged = Tensor(graph.unique_name(name), split.dtype, (batch, length, heads * size))

@@ -21,6 +21,7 @@ _ONNX_CODES = {FLOAT32: 1, HALVES[0]: 10, HALVES[1]: 16}
 _CUBE = frozenset(
     {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "Attention"}
     | {"FusedConv", "FusedMatMul", "FusedAttention", "PagedAttention", "GroupedMatMul"}
+    | {"com.microsoft.GroupQueryAttention"}
 )
 # Their results leave half precision's range, or their steps amplify its rounding.
 _SENSITIVE = frozenset(
@@ -32,7 +33,7 @@ _EXACT_READERS = frozenset({"Sin", "Cos", "Tan", "Mod", "Floor", "Ceil", "Round"
 # These keep their parameters and statistics in fp32, whatever the data's type.
 _FIRST_OPERAND_ONLY = frozenset(
     {"BatchNormalization", "LayerNormalization", "RMSNormalization", "InstanceNormalization"}
-    | {"GroupNormalization", "Resize", "Upsample", "Dropout"}
+    | {"GroupNormalization", "Resize", "Upsample", "Dropout", "RotaryMul"}
 )
 _FOLLOWERS = _FIRST_OPERAND_ONLY | frozenset(
     {*RESHAPES, "Identity", "Transpose", "Concat", "Split", "Slice", "Gather", "GatherElements"}

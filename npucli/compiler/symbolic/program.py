@@ -8,11 +8,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from npucli.compiler.calls import RANDOM, bind, evaluate, frozen
+from npucli.compiler.calls import RANDOM, bind_node, evaluate, frozen
 from npucli.compiler.ir import Graph, Node, Tensor
 from npucli.errors import BadInput
+from npucli.ops.registry import Call
 from npucli.ops.tensors import Array, DependsOnData, Shape, TensorType
 
 # The longest operands that decide a shape: a list of sizes, and Resize's scales and region.
@@ -24,7 +25,8 @@ def may_decide_shape(tensor: Tensor) -> bool:
 
 
 class _Step(Struct, frozen=True):
-    node: Node
+    # As it was bound in the example.
+    call: Call
     # Slots. Each result has two in a row: with its value if that is worked out, and without.
     reads: tuple[int | None, ...]
     first_write: int
@@ -84,7 +86,9 @@ class ShapeProgram:
         key = node.op, node.opset, frozen(node.attrs), reads, len(node.outputs)
         if key not in self._interned:
             self._interned[key] = len(self._slots)
-            self._steps.append(_Step(replace(node), reads, len(self._slots), computes))
+            self._steps.append(
+                _Step(bind_node(replace(node, inputs=inputs)), reads, len(self._slots), computes)
+            )
             for tensor in node.outputs:
                 self._add_slots(tensor)
         for place, tensor in enumerate(node.outputs if computes or measures else ()):
@@ -190,18 +194,18 @@ class ShapeProgram:
 
 def _run(step: _Step, slots: list[TensorType]) -> None:
     """A result that is as it was keeps its identity, so that what reads it need not run."""
-    node, operands = step.node, [None if n is None else slots[n] for n in step.reads]
-    call = bind(node.op, node.opset, operands, node.attrs, len(node.outputs), on_host=node.on_host)
+    operands = tuple([None if n is None else slots[n] for n in step.reads])
+    call, first = structs.replace(step.call, inputs=operands, prepared={}), step.first_write
     if step.computes:
         results = call.run(*(operand.known() if operand else None for operand in operands))
         with np.errstate(all="ignore"):
             found: Sequence[TensorType] = [
-                TensorType.of(result.astype(tensor.dtype, copy=False))
-                for result, tensor in zip(results, node.outputs, strict=True)
+                TensorType.of(result.astype(slots[first + 2 * n].dtype, copy=False))
+                for n, result in enumerate(results)
             ]
     else:
         found = call.infer()
-    for slot, now in zip(range(step.first_write, len(slots), 2), found, strict=False):
+    for slot, now in zip(range(first, len(slots), 2), found, strict=False):
         was = slots[slot]
         if was.shape != now.shape:
             slots[slot : slot + 2] = now, TensorType(now.dtype, now.shape)

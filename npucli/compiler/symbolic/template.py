@@ -8,8 +8,8 @@ import numpy as np
 
 from npucli.compiler.calls import frozen
 from npucli.compiler.ir import Node, Tensor
-from npucli.compiler.kernels import bind_one
-from npucli.compiler.model import CompiledModel, Kernel
+from npucli.compiler.kernels import Kernel, bind_one
+from npucli.compiler.model import CompiledModel
 from npucli.compiler.pipeline import finish
 from npucli.compiler.symbolic.program import ShapeProgram, Solution, may_decide_shape
 from npucli.errors import BadInput
@@ -19,12 +19,12 @@ from npucli.ops.work import Work
 from npucli.units import KIB
 
 _KEPT_PLANS = 32
-_SMALL_BYTES = 64 * KIB
+_LEAST_BYTES, _SMALL_BYTES = 16 * KIB, 64 * KIB
 
 
 def room_for(size_bytes: int) -> int:
     """Sizes that round up alike share a memory plan. A large tensor wastes a quarter at most."""
-    top = 1 << max(size_bytes - 1, KIB).bit_length()
+    top = max(1 << (size_bytes - 1).bit_length(), _LEAST_BYTES)
     step = top if top <= _SMALL_BYTES else top // 8
     return -(-max(size_bytes, 1) // step) * step
 
@@ -97,7 +97,7 @@ class Template:
             (t.shape, frozen(t.known) if may_decide_shape(t) else None) for t in node.operands
         ]
         if operands != alike.bound_for:
-            call, work = bind_one(node, self._model.options)
+            call, work = bind_one(node, self._model.options.prefer)
             if [found.shape for found in call.infer()] != [t.shape for t in node.outputs]:
                 return False
             self._bound.update(dict.fromkeys(alike.nodes, (call, work)))
@@ -129,7 +129,10 @@ class Template:
     def _rebound(self, kernel: Kernel) -> Kernel:
         assert kernel.node is not None
         call, work = self._bound[kernel.node]
-        return kernel if call is kernel.call else replace(kernel, call=call, work=work)
+        if call is kernel.call:
+            return kernel
+        tensors = kernel.inputs, kernel.outputs
+        return Kernel(kernel.name, kernel.type, work, *tensors, kernel.after, kernel.node, call)
 
 
 def _key(tensor: Tensor, changing: bool) -> Hashable:

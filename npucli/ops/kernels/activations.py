@@ -23,8 +23,18 @@ _ERF = (
     1.589607688e-7,
 )
 _ERF_SQUARE_LIMIT = 16.0
-_GELU = tuple(c / math.sqrt(2) ** (2 * power + 1) for power, c in enumerate(_ERF))
-_GELU_TANH = (math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi))
+# exp is faster still: gelu(x) = x / (1 + exp(x Q(x^2))). Q is a minimax fit on [0, 6], within 7e-8
+# of the function, and falls without limit beyond.
+_GELU = (
+    -1.595768985,
+    -7.266782261e-2,
+    6.590944914e-5,
+    1.105559063e-4,
+    -7.946229666e-6,
+    2.672939414e-7,
+    -3.618731217e-9,
+)
+_GELU_TANH = (-2 * math.sqrt(2 / math.pi), -2 * 0.044715 * math.sqrt(2 / math.pi))
 _APPROXIMATIONS = {"approximate": ("none", "tanh")}
 _ZEROS = np.zeros(BLOCK, FLOAT32)
 
@@ -38,17 +48,14 @@ def _blocks(x: Array, out: Array | None) -> tuple[Array, Iterator[tuple[Array, A
     return out, ((source[cut], target[cut]) for cut in cuts)
 
 
-def _tanh_of_series(x: Array, coefficients: tuple[float, ...], square_limit: float) -> Array:
-    square = np.square(x)
-    if not square.max() <= square_limit:
-        square.clip(0, square_limit, out=square)
+def _odd_series(x: Array, square: Array, coefficients: tuple[float, ...]) -> Array:
     total = square * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:
         total += coefficient
         total *= square
     total += coefficients[0]
     total *= x
-    return np.tanh(total, out=total)
+    return total
 
 
 @operator("Erf", since=9, shape=like_input, cost=elementwise(12, 2))
@@ -57,21 +64,21 @@ def erf(x: Array, *, out: Array | None = None) -> Array:
         return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
     out, pieces = _blocks(x, out)
     for block, result in pieces:
-        result[...] = _tanh_of_series(block, _ERF, _ERF_SQUARE_LIMIT)
+        np.tanh(_odd_series(block, np.square(block).clip(0, _ERF_SQUARE_LIMIT), _ERF), out=result)
     return out
 
 
 @operator("Gelu", shape=like_float_input, cost=elementwise(6, 2), only=_APPROXIMATIONS)
 def gelu(x: Array, *, approximate: str = "none", out: Array | None = None) -> Array:
     if x.dtype != FLOAT32 and approximate == "none":
-        return 0.5 * x * (1 + erf(x / math.sqrt(2)))
-    series = (_GELU, 2 * _ERF_SQUARE_LIMIT) if approximate == "none" else (_GELU_TANH, math.inf)
+        return 0.5 * x * np.vectorize(math.erfc, otypes=[np.float64])(x / -math.sqrt(2))
+    series = _GELU if approximate == "none" else _GELU_TANH
     out, pieces = _blocks(x, out)
     for block, result in pieces:
-        gate = _tanh_of_series(block, *series)
-        gate += 1
-        gate *= 0.5
-        np.multiply(block, gate, out=result)
+        divisor = _odd_series(block, np.square(block), series)
+        np.exp(divisor, out=divisor)
+        divisor += 1
+        np.divide(block, divisor, out=result)
     return out
 
 

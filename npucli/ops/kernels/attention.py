@@ -7,7 +7,7 @@ import numpy as np
 from npucli.ops import work
 from npucli.ops.costs import traffic, vector
 from npucli.ops.declaration import Call, Cost, Outputs, operator, require
-from npucli.ops.kernels.norms import softmax
+from npucli.ops.kernels.norms import exponentials, softmax
 from npucli.ops.rules import broadcast_shape, common_type, like_float_input
 from npucli.ops.tensors import BOOL, Array, Shape, TensorType
 
@@ -24,7 +24,7 @@ def _by_head(shape: Shape, heads: int | None) -> Shape:
     return shape[0], heads or 1, shape[1], shape[2] // (heads or 1)
 
 
-def _split_heads(x: Array, heads: int | None) -> Array:
+def split_heads(x: Array, heads: int | None) -> Array:
     batch, count, length, size = _by_head(x.shape, heads)
     return x if x.ndim == 4 else x.reshape(batch, length, count, size).swapaxes(1, 2)
 
@@ -98,35 +98,61 @@ def fused_attention(
     A query that may see no key gives NaN, or with `zero_empty_rows` zeros.
     """
     side_by_side = q.ndim == 3
-    q = _split_heads(q, heads)
+    q = split_heads(q, heads)
     _, heads, length, size = q.shape
-    k, v = (_split_heads(x, k.shape[-1] // size) for x in (k, v))
+    k, v = (split_heads(x, k.shape[-1] // size) for x in (k, v))
     batch, keys = max(len(q), len(k), len(v)), k.shape[2]
-    if k.shape[1] != heads:
-        k, v = (np.repeat(x, heads // x.shape[1], 1) for x in (k, v))
     q = q * (1 / math.sqrt(size) if scale is None else scale)
-    q, k, v = (np.broadcast_to(x, (batch, *x.shape[1:])) for x in (q, k, v))
-    if causal:
+    if causal and length > 1:
         future = _bias(np.tri(length, keys, keys - length, dtype=bool), q)
         mask = future if mask is None else mask + future
     if mask is not None:
-        mask = np.broadcast_to(mask, (batch, heads, length, keys)) if mask.any() else None
+        mask = mask.reshape(*(1,) * (4 - mask.ndim), *mask.shape) if mask.any() else None
     if out is None:
         layout = (length, heads * v.shape[3]) if side_by_side else (heads, length, v.shape[3])
         out = np.empty((batch, *layout), q.dtype)
-    y = _split_heads(out, heads)
-    step = max(_SCORE_BYTES // max(length * keys * q.itemsize, 1), 1)
-    for sample in range(batch):
-        for first in range(0, heads, step):
-            part = sample, slice(first, first + step)
-            scores = q[part] @ k[part].mT
-            if mask is not None:
-                scores += mask[part]
-            weights = softmax(scores, out=scores)
-            if zero_empty_rows:
-                weights[np.isnan(weights[..., 0])] = 0
-            np.matmul(weights, v[part], out=y[part])
+    for n, y in enumerate(split_heads(out, heads)):
+        own = None if mask is None else mask[n % len(mask)]
+        attend(q[n % len(q)], k[n % len(k)], v[n % len(v)], own, y, zero_empty=zero_empty_rows)
     return out
+
+
+def attend(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    y: Array,
+    *,
+    softcap: float = 0.0,
+    sinks: Array | None = None,
+    zero_empty: int = 0,
+) -> None:
+    """One item of a batch: all are heads x length x size, and the queries are scaled already.
+
+    A head's sink is the score of one more key, whose value is zero.
+    """
+    (heads, length, _), keys = q.shape, k.shape[1]
+    group = heads // len(k)
+    q, y = (x.reshape(len(k), group, *x.shape[1:]) for x in (q, y))
+    if mask is not None:
+        mask = mask.reshape(len(k), group, *mask.shape[1:]) if len(mask) > 1 else mask
+    step = max(_SCORE_BYTES // max(group * length * keys * q.itemsize, 1), 1)
+    for first in range(0, len(k), step):
+        part = slice(first, first + step)
+        scores = q[part] @ k[part, None].mT
+        if softcap:
+            scores = softcap * np.tanh(scores / softcap)
+        if mask is not None:
+            scores += mask[part] if mask.ndim == 4 else mask
+        if sinks is not None:
+            sink = np.broadcast_to(sinks.reshape(-1, group, 1, 1)[part], (*scores.shape[:3], 1))
+            scores = np.concatenate([scores, sink], -1)
+        totals = exponentials(scores)
+        if zero_empty and (empty := np.isnan(totals)).any():
+            scores[empty[..., 0]], totals[empty] = 0, 1
+        # Dividing the result takes less than dividing the weights.
+        np.divide(scores[..., :keys] @ v[part, None], totals, out=y[part])
 
 
 @operator(
@@ -157,8 +183,8 @@ def attention(
     call: Call,
 ) -> tuple[Array, ...]:
     side_by_side = q.ndim == 3
-    q = _split_heads(q, q_num_heads)
-    k, v = (_split_heads(x, kv_num_heads) for x in (k, v))
+    q = split_heads(q, q_num_heads)
+    k, v = (split_heads(x, kv_num_heads) for x in (k, v))
     # Each query's place among the keys.
     places = np.arange(q.shape[2])[:, None]
     if past_key is not None and past_value is not None:
@@ -197,6 +223,24 @@ def attention(
     return _merge_heads(y) if side_by_side else y, k, v, *shown
 
 
+def _rotary_shape(call: Call) -> TensorType:
+    x = like_float_input(call)
+    fits = broadcast_shape(*(operand.shape for operand in call.operands)) == x.shape
+    require(fits and x.shape[-1] % 2 == 0, "The tables must fit an even last axis", call.operands)
+    return x
+
+
+@operator("RotaryMul", shape=_rotary_shape, cost=vector(4))
+def rotary_mul(x: Array, cos: Array, sin: Array, *, out: Array | None = None) -> Array:
+    """x * cos + rotate_half(x) * sin, as torch_npu's npu_rotary_mul."""
+    half = x.shape[-1] // 2
+    turned = np.concatenate([-x[..., half:], x[..., :half]], -1)
+    turned *= sin
+    y = np.multiply(x, cos, out=out)
+    y += turned
+    return y
+
+
 @operator("RotaryEmbedding", since=23, shape=like_float_input, cost=vector(3))
 def rotary_embedding(
     x: Array,
@@ -209,7 +253,7 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
 ) -> Array:
     y = x.copy()
-    source, target = _split_heads(x, num_heads), _split_heads(y, num_heads)
+    source, target = split_heads(x, num_heads), split_heads(y, num_heads)
     half = (rotary_embedding_dim or source.shape[3]) // 2
     cos, sin = ((t if positions is None else t[positions])[:, None, :, :half] for t in (cos, sin))
     real, imaginary = slice(half), slice(half, 2 * half)

@@ -6,7 +6,8 @@ from typing import Any
 
 from npucli.ops import work
 from npucli.ops.costs import elementwise_work
-from npucli.ops.declaration import Call, Cost, Outputs, bind, find, once_per_call, operator, require
+from npucli.ops.declaration import Call, Cost, Outputs, bind, once_per_call, operator, require
+from npucli.ops.epilogue import activation_of
 from npucli.ops.rounding import round_to
 from npucli.ops.tensors import FLOAT32, Array, DType, TensorType, is_half, widen
 
@@ -23,9 +24,18 @@ def _bind_steps(call: Call) -> list[tuple[Call, TensorType]]:
         step = bind(name, opset, [None if slot < 0 else types[slot] for slot in slots], attrs)
         require(step.operator.elementwise, "A chain's steps must be element-wise", name)
         [result] = step.infer()
+        step = step.choose(call.prefer)
         calls.append((step, result))
         types.append(result)
     return calls
+
+
+def inner_calls(call: Call) -> list[Call]:
+    """What a fused kernel applies to each element: a chain's steps, or a product's activation."""
+    if call.operator.name == "FusedElementwise":
+        return [step for step, _ in _bind_steps(call)]
+    activation = activation_of(call) if "activation_attrs" in call.attrs else None
+    return [activation] if activation else []
 
 
 @once_per_call
@@ -34,7 +44,7 @@ def has_half_step(call: Call) -> bool:
 
 
 def _work(call: Call, outputs: Outputs) -> work.Work:
-    passes = (find(name, opset).cost.passes for name, opset, _, _ in call.attrs["steps"])
+    passes = (step.operator.cost.passes for step, _ in _bind_steps(call))
     return elementwise_work(call, outputs, sum(filter(None, passes), work.Passes()))
 
 

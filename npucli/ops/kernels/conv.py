@@ -129,7 +129,7 @@ def fused_conv(
     out: Array | None = None,
 ) -> Array:
     y = conv(x, w, bias, call=call, out=out)
-    return epilogue.apply(y, None, residual, activation, activation_attrs)
+    return epilogue.apply(y, None, residual, call)
 
 
 def _transposed_window(x: Shape, w: Shape, attrs: Mapping[str, Any]) -> Window:

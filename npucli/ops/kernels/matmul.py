@@ -6,7 +6,15 @@ import numpy as np
 
 from npucli.ops import epilogue, work
 from npucli.ops.costs import traffic
-from npucli.ops.declaration import Call, Cost, Outputs, operator, require
+from npucli.ops.declaration import (
+    Call,
+    Cost,
+    Outputs,
+    implementation,
+    operator,
+    registered,
+    require,
+)
 from npucli.ops.rules import broadcast_shape, common_type
 from npucli.ops.tensors import Array, Shape, TensorType
 
@@ -39,18 +47,34 @@ def product_shape(call: Call, second: int = 1) -> Shape:
     return (*broadcast_shape(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-def product_work(call: Call, outputs: Outputs, second: int, tail: work.Epilogue) -> work.Work:
+def _sizes(call: Call, second: int) -> tuple[int, int, int, int, bool]:
+    """The batch, m, n and k, and whether one B serves the whole batch."""
     a, b = _operand_shapes(call, second)
     batch = math.prod(broadcast_shape(a[:-2], b[:-2]))
     m, n, k = math.prod(a[-2:-1]), b[-1] if len(b) > 1 else 1, a[-1]
-    transpose_a, transpose_b = _transposes(call)
     shared_b = math.prod(b[:-2]) == 1
-    if shared_b and not transpose_a:
+    if shared_b and not _transposes(call)[0]:
         batch, m = 1, batch * m
+    return batch, m, n, k, shared_b
+
+
+def _is_wide(call: Call) -> bool:
     dtype = call[0].dtype
-    if dtype.kind in "iu" and dtype.itemsize > 1:
+    return dtype.itemsize > (1 if dtype.kind in "iu" else 4)
+
+
+def _is_tiny(call: Call, second: int = 1) -> bool:
+    batch, m, n, k, _ = _sizes(call, second)
+    return m * n * k < SMALLEST_CUBE_PRODUCT and batch * m * n * k < 16 * SMALLEST_CUBE_PRODUCT
+
+
+def product_work(call: Call, outputs: Outputs, second: int, tail: work.Epilogue) -> work.Work:
+    batch, m, n, k, shared_b = _sizes(call, second)
+    transpose_a, transpose_b = _transposes(call)
+    dtype = call[0].dtype
+    if dtype.kind in "iu" and _is_wide(call):
         return work.AiCpu(operations=2 * batch * m * n * k, **traffic(call, outputs))
-    if m * n * k < SMALLEST_CUBE_PRODUCT and batch * m * n * k < 16 * SMALLEST_CUBE_PRODUCT:
+    if _is_tiny(call, second):
         return work.Vector(
             kind="product",
             elements=batch * m * n * k,
@@ -105,13 +129,14 @@ def fused_matmul(
     alpha: float = 1.0,
     activation: str | None = None,
     activation_attrs: epilogue.Attrs | None = None,
+    call: Call | None = None,
     out: Array | None = None,
 ) -> Array:
     a = a.mT if transpose_a and a.ndim > 1 else a
     y = matmul(a, b.mT if transpose_b and b.ndim > 1 else b, out=out)
     if alpha != 1:
         np.multiply(y, alpha, out=y, casting="unsafe")
-    return epilogue.apply(y, bias, residual, activation, activation_attrs)
+    return epilogue.apply(y, bias, residual, call)
 
 
 @operator("Gemm", since=7, shape=_shape, cost=COST)
@@ -129,6 +154,23 @@ def gemm(
     if c is not None and beta != 1:
         c = c * beta if beta else None
     return fused_matmul(a, b, c, transpose_a=transA, transpose_b=transB, alpha=alpha, out=out)
+
+
+for _name in ("MatMul", "FusedMatMul", "Gemm"):
+    implementation(
+        _name,
+        "vector",
+        suits="a product smaller than one block of the cube, 16 x 16 x 16",
+        when=_is_tiny,
+        cost=Cost(COST.rule, "vector"),
+    )(registered(_name).kernel)
+    implementation(
+        _name,
+        "scalar",
+        suits="float64, and integers of more than 8 bits",
+        when=_is_wide,
+        cost=Cost(COST.rule, "aicpu"),
+    )(registered(_name).kernel)
 
 
 def _einsum_terms(call: Call) -> tuple[list[list[str]], list[str], dict[str, int]]:

@@ -1,5 +1,6 @@
 """Softmax and the normalisations."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -9,18 +10,19 @@ from npucli.ops.costs import rows, vector
 from npucli.ops.declaration import Call, operator, require
 from npucli.ops.kernels.conv import per_channel
 from npucli.ops.rules import along_axis, axis_index, broadcast_shape, like_float_input
-from npucli.ops.tensors import FLOAT32, Array, TensorType, onnx_dtype
+from npucli.ops.tensors import FLOAT32, Array, DType, TensorType, onnx_dtype
 from npucli.ops.work import Passes
 
 # Weights below e^-80 count for nothing, and the subnormal numbers just past them are slow.
 _NEGLIGIBLE_LOGIT = -80.0
+_SAFE_LOGIT = 40.0
 
 
-def _axis(call: Call) -> list[int]:
+def one_axis(call: Call) -> list[int]:
     return [call.attrs["axis"]]
 
 
-def _from_axis(call: Call) -> range:
+def from_axis(call: Call) -> range:
     return range(axis_index(call.attrs["axis"], call[0].ndim), call[0].ndim)
 
 
@@ -30,6 +32,21 @@ def _spatial(call: Call) -> range:
 
 def _as_rows(x: Array, axis: int) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def exponentials(x: Array) -> Array:
+    """Turn rows of logits into weights in place, and give each row's sum."""
+    # Finding the peaks of short rows is slow. No logit overflows if all are small, and no row
+    # vanishes if its first is not far below zero.
+    if not (x.size and x.max() < _SAFE_LOGIT and x[..., 0].min() > -_SAFE_LOGIT):
+        x -= x.max(-1, keepdims=True, initial=-np.inf)
+    return (np.exp(x, out=x) @ _ones(x.shape[-1], x.dtype))[..., None]
+
+
+@functools.lru_cache(maxsize=16)
+def _ones(count: int, dtype: DType) -> Array:
+    """A product with these sums short rows several times faster than a reduction does."""
+    return np.ones(count, dtype)
 
 
 def softmax(x: Array, *, axis: int = -1, out: Array | None = None) -> Array:
@@ -58,10 +75,10 @@ def hardmax(x: Array, *, axis: int = -1) -> Array:
 
 
 def _register_softmax(name: str, kernel: Callable[..., Array], passes: Passes) -> None:
-    operator(name, since=13, shape=along_axis, cost=rows("softmax", passes, 2, _axis))(kernel)
+    operator(name, since=13, shape=along_axis, cost=rows("softmax", passes, 2, one_axis))(kernel)
 
     # Before opset 13, a row was everything from the axis on.
-    @operator(name, shape=along_axis, cost=rows("softmax", passes, 2, _from_axis))
+    @operator(name, shape=along_axis, cost=rows("softmax", passes, 2, from_axis))
     def flattened(x: Array, *, axis: int = 1) -> Array:
         return kernel(_as_rows(x, axis)).reshape(x.shape)
 
@@ -72,7 +89,7 @@ _register_softmax("Hardmax", hardmax, Passes(2))
 
 
 def _inverse_rms(flat: Array, epsilon: float) -> Array:
-    return 1 / np.sqrt(np.vecdot(flat, flat)[:, None] / flat.shape[1] + epsilon)
+    return (np.vecdot(flat, flat)[:, None] / flat.shape[1] + epsilon) ** -0.5
 
 
 def _standardize(
@@ -88,7 +105,7 @@ def _standardize(
 
 
 def _layer_shape(call: Call) -> list[TensorType]:
-    x, axis = call[0], _from_axis(call).start
+    x, axis = call[0], from_axis(call).start
     for factor in call.operands[1:]:
         fits = broadcast_shape(x.shape, factor.shape) == x.shape
         require(fits, f"The scale and the bias must broadcast to {list(x.shape)}", factor)
@@ -98,7 +115,7 @@ def _layer_shape(call: Call) -> list[TensorType]:
     return [like_float_input(call), statistic, statistic]
 
 
-@operator("LayerNormalization", shape=_layer_shape, cost=rows("norm", Passes(5), 2, _from_axis))
+@operator("LayerNormalization", shape=_layer_shape, cost=rows("norm", Passes(5), 2, from_axis))
 def layer_norm(
     x: Array,
     scale: Array,
@@ -120,13 +137,19 @@ def layer_norm(
 @operator(
     "RMSNormalization",
     shape=lambda call: _layer_shape(call)[0],
-    cost=rows("norm", Passes(3), 1, _from_axis),
+    cost=rows("norm", Passes(3), 1, from_axis),
 )
 def rms_norm(
-    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Array,
+    scale: Array,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    out: Array | None = None,
 ) -> Array:
     flat = _as_rows(x, axis)
-    return (flat * _inverse_rms(flat, epsilon)).reshape(x.shape) * scale
+    return np.multiply((flat * _inverse_rms(flat, epsilon)).reshape(x.shape), scale, out=out)
 
 
 def _channel_shape(call: Call) -> TensorType:
@@ -200,7 +223,7 @@ def group_norm(
 @operator(
     "LpNormalization",
     shape=along_axis,
-    cost=rows("norm", Passes(1, 1), 1, _axis),
+    cost=rows("norm", Passes(1, 1), 1, one_axis),
     only={"p": (1, 2)},
 )
 def lp_norm(x: Array, *, axis: int = -1, p: int = 2) -> Array:

@@ -13,7 +13,7 @@ from npucli.compiler.codegen.cache import Footprints
 from npucli.compiler.codegen.estimate import duration_us, estimate
 from npucli.compiler.codegen.product import as_product
 from npucli.compiler.codegen.search import replan
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.interconnect import Fabric, exchange
 from npucli.ops.work import Attention, Collective, Conv, MatMul, Work
 

@@ -5,7 +5,7 @@ import numpy as np
 from npucli.catalog.chips import load_chip
 from npucli.compiler.codegen import Conditions
 from npucli.compiler.ir import Tensor
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.ops.work import Attention, Conv, Epilogue, MatMul, Passes, Vector
 
 CHIPS = {name: load_chip(name) for name in ("910B3", "910B4", "310P3", "910A", "310B1")}

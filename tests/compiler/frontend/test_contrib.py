@@ -12,6 +12,9 @@ from tests.ops.oracle import node_model
 RANDOM = np.random.default_rng(0)
 X, Y, IMAGE = normal(2, 6, 32), normal(2, 9, 32), normal(1, 4, 8, 8)
 SEEN = np.int32([[1] * 6, [1] * 4 + [0] * 2])
+SEEN_9 = np.int32([[1] * 9, [1, 0] + [1] * 7])
+CAUSAL = {"num_heads": 4, "unidirectional": 1}
+TABLES = normal(16, 8), normal(16, 8, seed=1)
 STEP = np.array(0.02, np.float32)
 
 
@@ -26,6 +29,20 @@ def packed(bits, zeros):
 
 def attention(mask, **attrs):
     return "Attention", [X, normal(32, 96) / 6, normal(96), mask], {"num_heads": 4, **attrs}
+
+
+def heads(count, length, batch=2, size=8):
+    return [normal(batch, count, length, size, seed=seed) for seed in (1, 2)]
+
+
+def grouped(new, past, lengths=None, packed=False, extras=(), **attrs):
+    lengths = np.int32(lengths or [past + new] * 2)
+    batch = len(lengths)
+    qkv = [normal(batch, new, 16 * count, seed=n) for n, count in enumerate((4, 2, 2))]
+    operands = [np.concatenate(qkv, 2), None, None] if packed else qkv
+    operands += [*heads(2, past, batch, 16), lengths - 1, lengths.max()]
+    operands += [*(TABLES if "do_rotary" in attrs else [None] * 2 * bool(extras)), *extras]
+    return "GroupQueryAttention", operands, {"num_heads": 4, "kv_num_heads": 2, **attrs}, 3
 
 
 def embedding(segments):
@@ -69,6 +86,24 @@ CASES = [
     attention(np.int32([6, 3]), scale=0.1),
     attention(None, qkv_hidden_sizes=[24, 24, 48]),
     ("MultiHeadAttention", [X, Y, Y, normal(96), None, normal(1, 4, 6, 9)], {"num_heads": 4}),
+    ("MultiHeadAttention", [X, *heads(4, 9)], {"num_heads": 4}),
+    ("MultiHeadAttention", [X, -X, X, *[None] * 3, *heads(4, 3)], CAUSAL, 3),
+    ("MultiHeadAttention", [X, -X, X, normal(96), SEEN_9, None, *heads(4, 3)], CAUSAL, 3),
+    ("Attention", [*attention(None)[1], np.stack(heads(4, 3))], CAUSAL, 2),
+    ("Attention", [*attention(SEEN_9)[1], np.stack(heads(4, 3))], CAUSAL, 2),
+    ("SkipSimplifiedLayerNormalization", [X, -2 * X + 1, normal(32)], {"epsilon": 1e-5}),
+    ("RotaryEmbedding", [X, np.int64([3]), *TABLES], {}),
+    ("RotaryEmbedding", [X, np.arange(12).reshape(2, 6), *TABLES], {"interleaved": 1}),
+    grouped(new=6, past=0),
+    grouped(new=1, past=5, lengths=[6, 3]),
+    grouped(new=1, past=9, lengths=[4, 6]),  # The cache has room to spare.
+    grouped(new=1, past=5, packed=True, do_rotary=1),
+    grouped(new=6, past=0, do_rotary=1, rotary_interleaved=1, scale=0.3),
+    grouped(new=3, past=4, lengths=[7], do_rotary=1),
+    grouped(new=6, past=0, local_window_size=3),
+    grouped(new=1, past=5, local_window_size=2, softcap=1.5),
+    grouped(new=6, past=0, smooth_softmax=1),
+    grouped(new=1, past=5, extras=[None, normal(2, 1, 1, 6), normal(4)]),
 ]
 
 
@@ -94,7 +129,7 @@ def test_the_parts_give_the_same_result(case):
     [
         (attention(None, do_rotary=1), "do_rotary"),
         (attention(np.int32([6, 3, 0, 0])), r"a mask of the shape \[4\]"),
-        ((*attention(None), 2), "only its first 1 output"),
+        ((*attention(None), 3), "only its first 2 outputs"),
         (packed(4, integers(3)), "zero point"),
         (("FusedMatMul", [X, None, Y], {}), "too many"),
     ],

@@ -103,7 +103,7 @@ class ProductMachine:
         residual: Array | None,
     ) -> None:
         assert plan.loop and plan.tiling
-        self._loop, self._attrs, self._global = plan.loop, call.attrs, matrices
+        self._loop, self._call, self._global = plan.loop, call, matrices
         self._m, self._n, self._k = core_tile(shape, plan.tiling)
         self._dtype = call[0].dtype
         self._weights_shape = align(shape.k, self._k), align(shape.n, self._n)
@@ -182,9 +182,8 @@ class ProductMachine:
         """Scale, add and activate the part of a tile that is not padding."""
         height, width = self._tile(self._out, job)[rows].shape
         return epilogue.apply(
-            sums[:height, :width] * np.float32(self._attrs.get("alpha", 1)),
+            sums[:height, :width] * np.float32(self._call.attrs.get("alpha", 1)),
             None if self._bias is None else self._tile(self._bias, job)[rows],
             None if residual is None else residual[:height, :width].astype(FLOAT32),
-            self._attrs.get("activation") if height else None,
-            self._attrs.get("activation_attrs"),
+            self._call if height else None,
         )
