@@ -9,7 +9,3 @@ class HintTaken(Command, frozen=True, tag="drill-hint"):
 
 class Answered(Command, frozen=True, tag="drill-answer"):
     cause: str
-
-
-class HostCommand(Command, frozen=True, tag="host-command"):
-    """A program that was recorded, and not run."""

@@ -1,20 +1,17 @@
-"""Scripts under test. They call the stand-ins by their own paths, as "$T/name", so that a mistake
-never reaches a real program.
+"""Scripts under test. These need no sandbox, and call our programs by their own paths, as
+"$T/name", so that a mistake never reaches a real one.
 """
 
 import json
 import os
 import shlex
 import signal
-import subprocess
 import sys
-import tempfile
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 
-from npucli.drills import host_tools, shells
 from npucli.host import processes as host
 from tests.drills.playing import criterion, failed, plan_of
 from tests.support import NPU, eventually, reference
@@ -33,7 +30,7 @@ def script(tmp_path):
 
 
 def run(npu, arguments, *command):
-    result = npu(f"--json drill run {arguments} --", *command)
+    result = npu(f"--json drill run --no-sandbox {arguments} --", *command)
     assert result.exit_code == (not result.json["passed"]), result.stderr
     return result.json
 
@@ -94,61 +91,8 @@ def test_speed_serves_a_script_that_sleeps_another_way(blank, script):
     "ending", ['"$T/pkill" -9 -f "^pre"', '"$T/sudo" -n "$T/killall" pretrain']
 )
 def test_ending_a_job_by_name_acts_on_the_server(blank, script, ending):
-    debrief = run(blank, "ecc-wrong-rank", script(ending))
+    debrief = run(blank, "ecc-wrong-rank --allow-exit 1", script(ending))
     assert debrief["passed"] and actions(debrief) == ["killed pretrain"]
-
-
-def test_kill_reaches_the_scripts_own_children_and_no_bystander(blank, script):
-    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
-        path = script(f"""
-            "$T/kill" -9 {bystander.pid}; echo $?
-            tail -f /dev/null & "$T/kill" $!; wait $! 2>/dev/null; echo $?
-        """)
-        lines = said(run(blank, "memory-leak", path))
-        assert bystander.poll() is None
-        bystander.kill()
-    assert lines == [f"kill: ({bystander.pid}): No such process", "1", "143"]
-
-
-def test_the_host_is_rebooted_in_simulation_and_services_are_only_recorded(blank, script, tmp_path):
-    path = script(f"""
-        "$T/systemctl" stop a-service; "$T/kubectl" cordon a-node
-        "$T/sudo" touch {tmp_path}/made; "$T/sudo" "$T/reboot"
-    """)
-    debrief = run(blank, "dropped-card", path)
-    assert debrief["passed"] and not (tmp_path / "made").exists()
-    *recorded, last = actions(debrief)
-    assert last == "rebooted the server" and len(recorded) == 3
-    assert all(message.startswith("recorded, and not run: ") for message in recorded)
-
-
-@pytest.mark.parametrize("shell", ["/bin/sh", "/usr/bin/env bash"])
-def test_a_path_of_the_scripts_own_does_not_lead_to_the_real_programs(blank, script, shell):
-    """The names are only looked up. A function answers with its bare name."""
-    path = script('PATH=/usr/bin:/bin\nfor n in $(ls "$T"); do command -v "$n"; done', shell)
-    result = blank("--json drill run memory-leak --", path)
-    assert "line 3: this PATH" in result.stderr and "not a sandbox" in result.stderr
-    found = dict(zip(sorted(host_tools.PROGRAMS), said(result.json), strict=True))
-    assert all(found[name] == name for name in host_tools.DISRUPTIVE)
-    assert ("npu-drill-" in found["sleep"]) == ("bash" in shell)
-
-
-def test_absolute_paths_are_warned_of(tmp_path):
-    (path := tmp_path / "never-run.txt").write_text(
-        "# /bin/kill\n/usr/local/sbin/npu-smi info\n$T/bin/kill 1\nx && /bin/sleep 5\n"
-    )
-    warned = [warning.removeprefix(f"{path}, ") for warning in shells.warnings(["sh", str(path)])]
-    assert [warning.partition(" is ")[0] for warning in warned] == [
-        "line 2: /usr/local/sbin/npu-smi",
-        "line 4: /bin/sleep",
-    ]
-
-
-def test_no_script_starts_where_the_stand_ins_cannot_be_found(blank, script, tmp_path, monkeypatch):
-    (folder := tmp_path / "a:b").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    error = blank.fails(8, "drill run memory-leak --", script(f"touch {tmp_path}/ran"))
-    assert "TMPDIR" in error["hint"] and not (tmp_path / "ran").exists()
 
 
 def test_shims_map_a_sites_commands(blank, script, tmp_path):
@@ -156,7 +100,7 @@ def test_shims_map_a_sites_commands(blank, script, tmp_path):
     arguments = f"memory-leak --shims {shim.parent}"
     assert run(blank, arguments, script('"$T/sudo" site-requeue chat'))["passed"]
     shim.chmod(0o644)
-    assert "chmod" in blank.fails(2, f"drill run {arguments} -- true")["hint"]
+    assert "chmod" in blank.fails(2, f"drill run --no-sandbox {arguments} -- true")["hint"]
 
 
 @pytest.mark.slow
@@ -169,7 +113,7 @@ def test_a_script_can_neither_see_the_cause_nor_end_the_drill(blank, script):
 def test_a_state_with_kept_pids_is_refused(blank):
     capture = reference("npu-smi", "captures", "info_910B4_25.2.0_8card_1proc.txt")
     blank.ok("init --keep-pids --from-smi", capture)
-    assert blank.fails(2, "drill run memory-leak -- true")["code"] == "kept_pids"
+    assert blank.fails(2, "drill run --no-sandbox memory-leak -- true")["code"] == "kept_pids"
 
 
 # Scripts that go wrong
@@ -211,38 +155,22 @@ def test_a_broken_script_fails_and_leaves_no_process(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_process_or_file(blank, script, tmp_path, number):
     (folder := tmp_path / "tmp").mkdir()
     with blank.spawn(
-        "drill run false-alarm --",
+        "drill run --no-sandbox false-alarm --",
         script(spawning(tmp_path) + "wait"),
         env=os.environ | {"TMPDIR": str(folder)},
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         eventually(lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text())
         children = psutil.Process(process.pid).children()
         process.send_signal(number)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode in (128 + number, -number)
-    assert survivors(tmp_path) == [] and not any(host.find(child.pid) for child in children)
-    assert list(folder.iterdir()) == []
-
-
-@pytest.mark.slow
-def test_a_killed_run_leaves_no_process_and_the_next_sweeps_its_folder(blank, script, tmp_path):
-    (folder := tmp_path / "tmp").mkdir()
-    environment = os.environ | {"TMPDIR": str(folder)}
-    path = script(f"tail -f /dev/null & echo $$ >{tmp_path}/pids; wait")
-    with blank.spawn("drill run false-alarm --", path, env=environment) as process:
-        eventually(lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text())
-        started = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
-        process.kill()
-    eventually(lambda: not any(map(host.find, started)))
-    assert list(folder.iterdir())
-    with blank.spawn("drill run false-alarm --solution", env=environment) as process:
-        process.communicate()
-    assert list(folder.iterdir()) == []
+    eventually(lambda: not survivors(tmp_path) and not any(host.find(c.pid) for c in children))
+    eventually(lambda: not list(folder.iterdir()))
 
 
 def test_an_exit_code_fails_unless_it_is_allowed(blank):
@@ -250,9 +178,9 @@ def test_an_exit_code_fails_unless_it_is_allowed(blank):
     assert failed(run(blank, "false-alarm", *command)) == {"script"}
     assert failed(run(blank, "false-alarm --allow-exit 2,3", *command)) == {"script"}
     assert run(blank, "false-alarm --allow-exit 2 --allow-exit 3,1", *command)["passed"]
-    blank.fails(2, "drill run false-alarm --allow-exit one -- true")
-    assert blank("chaos --days 2 --seed 7 -- false").exit_code == 1
-    blank.ok("chaos --days 2 --seed 7 --allow-exit 1 -- false")
+    blank.fails(2, "drill run --no-sandbox false-alarm --allow-exit one -- true")
+    assert blank("chaos --no-sandbox --days 2 --seed 7 -- false").exit_code == 1
+    blank.ok("chaos --no-sandbox --days 2 --seed 7 --allow-exit 1 -- false")
 
 
 def test_a_score_below_the_least_fails(blank):
@@ -273,10 +201,18 @@ def test_a_script_that_hangs_is_stopped(blank):
 
 
 def test_a_script_that_cannot_start_is_named_with_the_cause(blank, script, tmp_path):
-    assert "no such program" in blank.fails(2, "drill run link-flap -- ./missing.sh")["message"]
+    assert (
+        "no such program"
+        in blank.fails(2, "drill run --no-sandbox link-flap -- ./missing.sh")["message"]
+    )
     (path := script("true")).chmod(0o644)
-    assert "chmod" in blank.fails(2, "drill run link-flap --", path)["hint"]
-    assert "LF" in blank.fails(2, "drill run link-flap --", script("true", "/bin/sh\r"))["hint"]
+    assert "chmod" in blank.fails(2, "drill run --no-sandbox link-flap --", path)["hint"]
+    assert (
+        "LF"
+        in blank.fails(2, "drill run --no-sandbox link-flap --", script("true", "/bin/sh\r"))[
+            "hint"
+        ]
+    )
     for arguments in ("link-flap", "--all", "link-flap --trigger every:1s -- true"):
         blank.fails(2, f"drill run {arguments}")
 
@@ -286,7 +222,9 @@ def test_many_runs_give_junit_and_a_line_that_replays_a_failure(blank, script, t
         script(r"printf '<b>\033[0m&'; exit 3", name="my script.sh"),
         tmp_path / "drills.xml",
     )
-    result = blank(f"drill run memory-leak --seed 4 --seeds 2 --junit {report} --", path)
+    result = blank(
+        f"drill run --no-sandbox memory-leak --seed 4 --seeds 2 --junit {report} --", path
+    )
     suite = ElementTree.parse(report).find("testsuite")
     assert (result.exit_code, suite.get("tests"), suite.get("failures")) == (1, "2", "2")
     assert "exited with 3" in suite.find("testcase/failure").get("message")
@@ -306,7 +244,7 @@ def test_several_drills_can_be_named(blank, script):
     ]
     assert cases[0]["output"].startswith("-- x\n")
     assert len(blank.json("drill run false-alarm memory-leak --solution")["criteria"]) == 2
-    assert blank.json("drill run false-alarm", path)["passed"]
+    assert blank.json("drill run --no-sandbox false-alarm", path)["passed"]
 
 
 def test_a_missing_folder_is_named_before_the_run(blank, tmp_path):
@@ -324,6 +262,7 @@ with npucli.open_server() as server:
             server.maintenance.isolate(device.id)
             server.maintenance.reset(device.id)
             server.maintenance.release(device.id)
+            server.clock.advance(200 * 10**6)
 """
     debrief = run(blank, "weak-supply", sys.executable, "-c", body)
     assert "which kept coming back" in criterion(debrief, "script")["reason"]

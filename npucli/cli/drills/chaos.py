@@ -6,7 +6,7 @@ import click
 
 from npucli.cli.base import App, command
 from npucli.cli.drills.common import SEED, last_words
-from npucli.cli.drills.runbook import cleaning_up_when_ended, runbook_of, script_options
+from npucli.cli.drills.script_options import runbook_of, script_options
 
 if TYPE_CHECKING:
     from npucli.drills.chaos.availability import ChaosReport
@@ -34,8 +34,6 @@ def chaos(
     acts. The same seed brings the same faults, so two runbooks can be compared. The default rate
     is about 130 times the published one. It exits with 1 if the script hangs, crashes or fails.
 
-    This is not a sandbox: a program that the script names by its path is the real one.
-
     Examples:
         npu chaos --days 30 --seed 7
         npu chaos --days 30 --seed 7 -- ./remediate.sh
@@ -45,9 +43,8 @@ def chaos(
 
     server = presets.load_preset(presets.DEFAULT_PRESET if preset is None else preset)
     runbook = runbook_of(app, words, **options)
-    with cleaning_up_when_ended():
-        rate = DEFAULT_RATE if rate is None else rate
-        report = run_chaos(presets.define(server, seed), days, rate, runbook)
+    rate = DEFAULT_RATE if rate is None else rate
+    report = run_chaos(presets.define(server, seed), days, rate, runbook)
     app.show(report, _draw)
     app.exit(report.script_failure is not None)
 
@@ -78,6 +75,7 @@ def _draw(report: "ChaosReport") -> None:
         ("Recovery", None if recovery.longest_s is None else times),
         ("Harm", listed(report.harm) if report.harm else "none"),
         ("Script calls", f"{report.script_calls}. {report.script_failure or ''}".rstrip(". ")),
+        *([("Not simulated", listed(report.unsimulated))] if report.unsimulated else []),
     ]
     draw(
         f"{report.days:g} simulated days on a {report.server} server, seed {report.seed}:"

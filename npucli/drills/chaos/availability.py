@@ -9,7 +9,7 @@ from msgspec import Struct
 from npucli.drills.debrief.report import ScriptRun
 from npucli.drills.grading import harm
 from npucli.drills.grading.timeline import Timeline
-from npucli.drills.runbook.runner import Attendant
+from npucli.drills.runbook.attendant import Attendant
 from npucli.units import DAY, HOUR, SECOND, format_time
 from npucli.world.state import JobSpec
 
@@ -62,6 +62,8 @@ class ChaosReport(Struct, frozen=True, kw_only=True):
     # Why the script fails, if it does, and the last calls that did not exit with 0.
     script_failure: str | None
     failed_runs: list[ScriptRun]
+    # The script's commands that we do not simulate.
+    unsimulated: list[str]
     jobs: list[JobAccount]
     faults: list[FaultTold]
 
@@ -120,6 +122,7 @@ def account(
         script_calls=len(runs),
         script_failure=attendant.failure if attendant else None,
         failed_runs=[run for run in runs if run.exit_code != 0][-_KEPT_FAILED_RUNS:],
+        unsimulated=attendant.unsimulated if attendant else [],
         jobs=[
             JobAccount(
                 name=job.name,

@@ -5,7 +5,7 @@ from npucli.drills.chaos.availability import ChaosReport, account
 from npucli.drills.chaos.fault_mix import MAX_DAYS, draw_faults
 from npucli.drills.grading.timeline import Timeline
 from npucli.drills.runbook import runner
-from npucli.drills.runbook.runner import Attendant, Runbook
+from npucli.drills.runbook.attendant import Runbook, attending
 from npucli.drills.scenario import staging
 from npucli.errors import BadInput
 from npucli.units import DAY
@@ -27,13 +27,15 @@ def run_chaos(
         raise BadInput("bad_value", message, f"{hint} {MAX_EXPECTED_FAULTS} faults in all.")
     span_us, jobs = round(days * DAY), busy_jobs(definition)
     with runner.private_server() as server:
-        staging.surround(server, definition, jobs, "runbook", virtual=runbook is None)
+        is_virtual = runbook is None or not runbook.needs_real_jobs
+        staging.surround(server, definition, jobs, "runbook", virtual=is_virtual)
         with server.change() as world:
             span = range(world.now_us, world.now_us + span_us)
             staging.arm(world, list(draw_faults(definition, span_us, rate)), 0)
-        attendant = Attendant(server, runbook) if runbook else None
-        if attendant:
-            attendant.attend(span.stop)
+        attendant = None
+        if runbook:
+            with attending(server, runbook) as attendant:
+                attendant.attend(span.stop)
         with server.change(settle=False) as world:
             make_virtual(world)
             world.run_until(span.stop)

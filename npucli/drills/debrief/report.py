@@ -116,6 +116,8 @@ class Debrief(Struct, frozen=True, kw_only=True):
     solution: list[SolutionStep]
     timeline: list[Moment]
     runs: list[ScriptRun] = []
+    # The commands of a script that we do not simulate.
+    unsimulated: list[str] = []
     sensors: list[Readings]
     jobs: list[JobCourse]
 

@@ -23,6 +23,7 @@ class Case(Struct, frozen=True, kw_only=True):
     replay: str
     wall_s: float
     output: str
+    unsimulated: list[str]
 
 
 class Suite(Struct, frozen=True, kw_only=True):
@@ -55,6 +56,7 @@ def case_of(result: Debrief, replay: str, wall_s: float) -> Case:
         replay=replay,
         wall_s=round(wall_s, 2),
         output="".join(run.output for run in result.runs[-10:]),
+        unsimulated=result.unsimulated,
     )
 
 

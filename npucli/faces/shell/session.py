@@ -9,10 +9,12 @@ from typing import Self
 from msgspec import Struct
 
 from npucli.faces.shell import sandbox, streams
+from npucli.faces.shell.launchers import programs_folder
 from npucli.faces.shell.layer import Layer
 from npucli.faces.shell.run import Request, Run, Shared
 from npucli.faces.shell.settings import Settings
 from npucli.faces.shell.timekeeper import Timekeeper
+from npucli.faces.shell.variables import trusted_folders
 from npucli.host.folders import scratch_folder
 from npucli.server import Server
 
@@ -40,6 +42,8 @@ class Session:
         # A folder for the caller's own files, which a command can read at the same path.
         self.given = os.path.join(self._folder, "given")
         os.mkdir(self.given)
+        # Where a command finds our programs.
+        self.programs = trusted_folders(settings, programs_folder())[-1]
         # Each command line that was asked for and is not simulated, once.
         self.unsimulated: list[str] = []
         self._runs: list[Run] = []

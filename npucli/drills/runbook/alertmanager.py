@@ -1,33 +1,12 @@
-"""The files that a runbook is given: its alert, and the jobs' logs."""
+"""The alerts that a runbook is given."""
 
 import json
-import os
 from collections.abc import Sequence
 from hashlib import blake2b
-from urllib.parse import quote
 
-from npucli.host.writing import write_file
-from npucli.server import Caller, LocalServer
-from npucli.text import plain
 from npucli.units import format_time
 from npucli.world.monitor import Alert
 from npucli.world.simulation import Simulation
-
-_MOST_NAME_BYTES = 200
-
-
-def log_folder(folder: str) -> str:
-    return os.path.join(folder, "logs")
-
-
-def write_logs(server: LocalServer, folder: str) -> None:
-    """One NAME.log for each job. This is no look of the operator's, so it earns no credit."""
-    os.makedirs(log_folder(folder), exist_ok=True)
-    with server.acting_as(Caller(is_watching=True)):
-        for job in server.jobs.query().jobs:
-            name = quote(job.name, safe="")[:_MOST_NAME_BYTES]
-            text = "".join(f"{plain(line.text)}\n" for line in server.jobs.logs(job.name).lines)
-            write_file(os.path.join(log_folder(folder), f"{name}.log"), text.encode())
 
 
 def webhook(world: Simulation, alerts: Sequence[Alert]) -> str:
