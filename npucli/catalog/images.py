@@ -83,6 +83,10 @@ def read_image(name: str) -> bytes:
     """Read an image file, or a shipped image by its name or version."""
     if os.path.exists(name) or os.sep in name:
         return read_bytes(name, MAX_IMAGE_BYTES)
+    return read_shipped_image(name)
+
+
+def read_shipped_image(name: str) -> bytes:
     images = shipped_images()
     for file_name, image in images.items():
         stem = file_name.removesuffix(".img")

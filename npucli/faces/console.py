@@ -49,6 +49,13 @@ class Console:
         """While a device keeps the program waiting."""
         time.sleep(seconds)
 
+    def lacks_simulation(self) -> None:
+        """Before saying that the device lacks something which real ones have. It may raise."""
+
+    def pause(self, seconds: int) -> None:
+        """Between the samples of a program that watches."""
+        time.sleep(seconds)
+
     # The files are those of whoever ran the program. Each raises OSError.
 
     def folder(self) -> str:

@@ -62,6 +62,9 @@ class Optics(Struct, frozen=True, kw_only=True):
 class Port(Struct, frozen=True, kw_only=True):
     address: str
     gateway: str
+    # What the gateway must be for any traffic to leave.
+    switch_address: str
+    settings: dict[str, str]
     mac: str
     is_up: bool
     speed_mbit_s: int
@@ -80,6 +83,34 @@ class Hccs(Struct, frozen=True, kw_only=True):
     traffic_gb_s: float
 
 
+def _network(chip: ChipView) -> str:
+    """Both ranges are nobody's: one is kept for documentation, and the larger is reserved."""
+    node = divmod(chip.host.node_number, 256)
+    return "240.{}.{}".format(*node) if any(node) else "192.0.2"
+
+
+def owner_of(address: str) -> int:
+    """The number of the node whose ports are given addresses of this network."""
+    first, high, low, _ = map(int, address.split("."))
+    return 256 * high + low if first == 240 else 0
+
+
+def settings_of(chip: ChipView) -> dict[str, str]:
+    """As the port was set up, with what an operator has changed since."""
+    network = _network(chip)
+    usual = {
+        "address": f"{network}.{10 + chip.device.id}",
+        "netmask": NETMASK,
+        "gateway": f"{network}.1",
+        "netdetect": f"{network}.1",
+        "mtu": str(MTU_BYTES),
+        "tls": "0",
+        "fec": "rs",
+        "roce_port": "0",
+    }
+    return usual | chip.access.port_settings
+
+
 def port_of(chip: ChipView) -> Port | None:
     """None for a chip that has no port, or that does not answer."""
     link, traffic = chip.device.link, chip.access.traffic
@@ -87,14 +118,14 @@ def port_of(chip: ChipView) -> Port | None:
         return None
     rated_mbit_s = round(8000 * chip.model.links.network_gb_s)
     full_bytes_s = _DUTY * rated_mbit_s * 1e6 / 8
-    node, host = divmod(chip.host.node_number, 256), 10 + chip.device.id
-    # Both ranges are nobody's: one is kept for documentation, and the larger is reserved.
-    network = "240.{}.{}".format(*node) if any(node) else "192.0.2"
+    settings = settings_of(chip)
     return Port(
-        address=f"{network}.{host}",
-        gateway=f"{network}.1",
+        address=settings["address"],
+        gateway=settings["gateway"],
+        switch_address=f"{_network(chip)}.1",
+        settings=settings,
         # Locally administered, so that it is no maker's.
-        mac=bytes((2, 0, 0, *node, host)).hex(":"),
+        mac=bytes((2, 0, 0, *divmod(chip.host.node_number, 256), 10 + chip.device.id)).hex(":"),
         is_up=link.state != "down",
         speed_mbit_s=rated_mbit_s * link.bandwidth_percent // 100,
         traffic_mb_s=round(traffic.share * full_bytes_s / 1e6, 2),

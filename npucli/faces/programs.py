@@ -13,7 +13,13 @@ from npucli.faces.console import Console
 from npucli.server import open_server
 from npucli.text import plain
 
-PROGRAMS = {"npu-smi": "npucli.faces.smi", "hccn_tool": "npucli.faces.tools.hccn"}
+PROGRAMS = {
+    "npu-smi": "npucli.faces.smi",
+    "hccn_tool": "npucli.faces.tools.hccn",
+    "ascend-dmi": "npucli.faces.tools.dmi",
+    "msnpureport": "npucli.faces.tools.msnpureport",
+    "upgrade-tool": "npucli.faces.tools.upgrade",
+}
 
 
 def main(name: str, *arguments: str) -> int:
@@ -22,7 +28,7 @@ def main(name: str, *arguments: str) -> int:
             return import_module(PROGRAMS[name]).run(arguments, server, Console())
     except NpuError as error:
         print(f"{name} (simulated): {plain(error.message)} {plain(error.hint)}", file=sys.stderr)
-        return error.exit_code
+        return 1 if error.code == "not_simulated" else error.exit_code
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The server as the vendor's tools see it: the cards that are on the bus and in the container."""
 
 import time
+from collections.abc import Callable
 
 from npucli.catalog.versions import release_of
 from npucli.chance import draw
@@ -146,9 +147,16 @@ class View:
             for logic_id, device in enumerate(in_reach(survey.info.devices))
             if survey.access[device.id].mounted
         ]
+        self.has_driver = survey.driver_loaded
+        self._survey = survey
         self.cards: dict[int, list[ChipView]] = {}
         for chip in self.chips:
             self.cards.setdefault(chip.device.card, []).append(chip)
+
+    @property
+    def all_chips(self) -> list[ChipView]:
+        """With those that the tools cannot open. Their logic ids mean nothing."""
+        return [ChipView(self._survey, device, device.id) for device in self.mounted]
 
     @property
     def is_claimed(self) -> bool:
@@ -160,7 +168,9 @@ class View:
         return [chip for chip in chips if chip_id in (None, chip.device.chip)]
 
 
-def answered(server: Server, view: View, chips: list[ChipView] | None = None) -> View:
+def answered(
+    server: Server, view: View, chips: list[ChipView] | None, wait: Callable[[float], None]
+) -> View:
     """The view once some chips, or all, have answered. A cure ends the wait at once."""
     started = time.monotonic()
     asked = [chip.device.id for chip in chips] if chips else None
@@ -170,7 +180,7 @@ def answered(server: Server, view: View, chips: list[ChipView] | None = None) ->
         left_s = started + delay_s - time.monotonic()
         if left_s <= 0:
             return view
-        time.sleep(min(left_s, _POLL_S))
+        wait(min(left_s, _POLL_S))
         view = View(server, asked)
 
 

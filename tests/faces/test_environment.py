@@ -130,4 +130,4 @@ def test_hccn_tool_gives_a_link_s_state_and_history(npu):
     ]
     npu.ok("inject link-degraded -i 1")
     assert ask("-i 1 -speed -g").text != ask("-i 2 -speed -g").text == "Speed: 200000 Mb/s\n"
-    assert all(ask(bad).exit_code for bad in ("", "-i 8 -link -g", "-i 0 -link -s up"))
+    assert all(ask(bad).exit_code for bad in ("", "-i 8 -link -g", "-i 0 -mtu -s up"))

@@ -2,20 +2,26 @@
 
 import os
 import select
+import shlex
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from msgspec import Struct
 
-from npucli.errors import NotFound
-from npucli.faces.console import Console
+from npucli.errors import NotFound, NpuError
+from npucli.faces.console import Console, not_simulated
 from npucli.faces.shell import sandbox
 from npucli.faces.shell.inside.frames import receive, send
 from npucli.faces.shell.settings import Settings
 from npucli.faces.shell.supervisor import Supervisor
 from npucli.faces.shell.timekeeper import Timekeeper
 from npucli.server import Server
+from npucli.text import plain
+from npucli.units import SECOND
+
+_MOST_LISTED = 200
 
 
 class Become(Struct, frozen=True):
@@ -42,15 +48,16 @@ class Place(Struct, frozen=True, kw_only=True):
     # The folders whose programs are the site's shims, or ours.
     trusted: Sequence[str]
     login: Login
-    # Brings the node's files and processes up to date, for a program that runs long.
-    refresh: Callable[[], None]
+    on_unsimulated: Callable[[str], None]
 
 
 class Call(Console):
     def __init__(self, connection: socket.socket, server: Server, place: Place) -> None:
         self._connection, self.server, self.place = connection, server, place
-        pid, name, *arguments = map(os.fsdecode, receive(connection))
-        self.pid, self.name, self.arguments = int(pid), name, arguments
+        words = [os.fsdecode(field) for field in receive(connection)]
+        if len(words) < 2 or not words[0].isdecimal():
+            raise EOFError
+        self.pid, self.name, self.arguments = int(words[0]), words[1], words[2:]
 
     def write(self, data: bytes, stream: int = 1) -> None:
         send(self._connection, b"print", b"%d" % stream, data)
@@ -100,10 +107,17 @@ class Call(Console):
     def sleep(self, duration_us: int) -> None:
         self.place.time.sleep(self.server, duration_us, self.check)
 
+    def lacks_simulation(self) -> None:
+        """On a node, a check that was never made must not read as one that passed."""
+        raise not_simulated()
+
+    def pause(self, seconds: int) -> None:
+        self.sleep(seconds * SECOND)
+
     def wait(self, seconds: float) -> None:
         """A hang takes wall time, so that any time limit sees it. Under `timeout` it need not."""
         if (due_us := self.place.time.next_deadline_us()) is not None:
-            self.sleep(max(0, min(due_us - self.now_us(), 1_000_000)))
+            self.sleep(max(0, min(due_us - self.now_us(), SECOND)))
         else:
             with self.place.time.resting():
                 super().wait(seconds)
@@ -116,6 +130,14 @@ class Call(Console):
             message = f"This needs the host's own `{self.name}`, which is not installed."
             raise NotFound("not_simulated", message, "Install it.")
         return Become(program, [self.name, *arguments], variables or {})
+
+    def note_unsimulated(self) -> None:
+        words = os.fsencode(shlex.join([self.name, *self.arguments]))
+        line = plain(words.decode(errors="replace"))[:_MOST_LISTED]
+        self.place.on_unsimulated(line)
+        # A reader's token may not, and the script is told all the same.
+        with suppress(NpuError):
+            self.server.system.note_unsimulated(line)
 
     def end(self, result: int | Become) -> None:
         if isinstance(result, Become):

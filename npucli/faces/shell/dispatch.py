@@ -1,8 +1,6 @@
 """Answering one run's socket: a thread for each program, and for each client of the routes."""
 
-import os
 import select
-import shlex
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -14,7 +12,6 @@ from npucli.faces.shell.programs.table import TELL_TIME, load
 from npucli.server import Server
 from npucli.text import plain
 
-_MOST_LISTED = 200
 _FAILED = 1
 
 
@@ -27,10 +24,9 @@ class Dispatcher:
         place: Place,
         connect: Callable[[], AbstractContextManager[Server]],
         turn: Callable[[bool], AbstractContextManager[None]],
-        on_unsimulated: Callable[[str], None],
     ) -> None:
         self._listener, self._place, self._connect = listener, place, connect
-        self._turn, self._on_unsimulated = turn, on_unsimulated
+        self._turn = turn
         self._threads: list[threading.Thread] = []
 
     def has_waiting(self) -> bool:
@@ -51,7 +47,7 @@ class Dispatcher:
 
     def _serve(self, connection: socket.socket) -> None:
         # The script may be killed at any instant, and may send anything.
-        gone = suppress(EOFError, OSError, ValueError)
+        gone = suppress(EOFError, OSError)
         try:
             with gone, connection, self._connect() as server:
                 if connection.recv(1, socket.MSG_PEEK).isupper():
@@ -80,7 +76,8 @@ class Dispatcher:
                 return load(call.name)(call)
         except NpuError as error:
             if error.code == "not_simulated":
-                line = os.fsencode(shlex.join([call.name, *call.arguments]))
-                self._on_unsimulated(plain(line.decode(errors="replace"))[:_MOST_LISTED])
+                call.note_unsimulated()
             call.complain(f"{call.name}: {plain(error.message)} {plain(error.hint)}")
-            return _FAILED
+        except OSError as error:
+            call.complain(f"{call.name}: {error.strerror}")
+        return _FAILED

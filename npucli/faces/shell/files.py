@@ -1,11 +1,19 @@
 """The files of a node that follow from its state, at their real paths."""
 
+import os
 import stat
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from npucli.faces.view import View
+from npucli.faces.shell.addresses import node_address
+from npucli.faces.view import VENDOR_ID, ChipView, View
 from npucli.server.operations.devices import DeviceInfo
+
+SHARED_DEVICES = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
+PCI_DRIVER = "devdrv_device_driver"
+ACCELERATOR_CLASS = 0x1200
+_CORES_PER_NUMA_NODE = 24
 
 
 class File(Struct, frozen=True):
@@ -13,11 +21,88 @@ class File(Struct, frozen=True):
     mode: int = stat.S_IFREG | 0o644
 
 
+def link(target: str) -> File:
+    return File(target, stat.S_IFLNK)
+
+
+def lines(*texts: str) -> File:
+    return File("".join(f"{text}\n" for text in texts))
+
+
 def device_file(device: DeviceInfo) -> str:
     return f"/dev/davinci{device.physical_id}"
 
 
-def node_files(view: View) -> dict[str, File]:
-    shared = [f"/dev/{name}" for name in ("davinci_manager", "devmm_svm", "hisi_hdc")]
-    paths = [*(device_file(chip.device) for chip in view.chips), *shared]
+def device_files(view: View) -> dict[str, File]:
+    if not view.has_driver:
+        return {}
+    slices = (f"/dev/vdavinci{each.id}" for chip in view.chips for each in chip.access.slices)
+    paths = [*(device_file(chip.device) for chip in view.chips), *SHARED_DEVICES, *slices]
     return dict.fromkeys(paths, File(mode=stat.S_IFCHR | 0o660))
+
+
+def on_bus(view: View) -> dict[str, ChipView]:
+    """By address, in the bus's order. Where a card's chips share one, it is the first's."""
+    present = [chip for chip in view.all_chips if chip.device.state != "lost"]
+    found = {chip.device.bus_id.lower(): chip for chip in present[::-1] if chip.device.bus_id}
+    return dict(sorted(found.items()))
+
+
+def numa_node(chip: ChipView) -> int:
+    first = chip.slot.cpu_affinity.partition("-")[0]
+    return int(first) // _CORES_PER_NUMA_NODE if first.isdecimal() else -1
+
+
+def pci_files(view: View) -> dict[str, File]:
+    """Nothing here can be written: removing a card, or a rescan, is not simulated."""
+    bus, folder = "/sys/bus/pci", File(mode=stat.S_IFDIR | 0o555)
+    driver = f"{bus}/drivers/{PCI_DRIVER}"
+    files = dict.fromkeys(("/sys", "/sys/bus", bus, f"{bus}/devices", driver), folder)
+    values = {f"{bus}/rescan": "", f"{driver}/bind": "", f"{driver}/unbind": ""}
+    for address, chip in on_bus(view).items():
+        files[entry := f"{bus}/devices/{address}"] = folder
+        own = {
+            "class": f"0x{ACCELERATOR_CLASS:04x}00",
+            "vendor": f"0x{VENDOR_ID:04x}",
+            "device": f"0x{chip.model.board.pci_device_id:04x}",
+            "subsystem_vendor": f"0x{chip.subsystem_ids[0]:04x}",
+            "subsystem_device": f"0x{chip.subsystem_ids[1]:04x}",
+            "revision": "0x20",
+            "numa_node": numa_node(chip),
+            "local_cpulist": chip.slot.cpu_affinity,
+            "current_link_speed": "16.0 GT/s PCIe",
+            "current_link_width": 16,
+            "max_link_width": 16,
+            "dev_id": chip.device.physical_id,
+        }
+        values |= {f"{entry}/{name}": f"{value}\n" for name, value in own.items()}
+        if view.has_driver:
+            files[f"{driver}/{address}"] = link(f"../../devices/{address}")
+            files[f"{entry}/driver"] = link(f"../../drivers/{PCI_DRIVER}")
+    return files | {path: File(text, stat.S_IFREG | 0o444) for path, text in values.items()}
+
+
+def system_files(node: str, nodes: Sequence[str]) -> dict[str, File]:
+    """`nodes` are all of the world's, in order."""
+    hosts = (f"{node_address(number)} {name}" for number, name in enumerate(nodes))
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    return {
+        "/etc/hostname": lines(node),
+        "/etc/hosts": lines("127.0.0.1 localhost", "::1 localhost", *hosts),
+        "/etc/nsswitch.conf": lines("passwd: files", "group: files", "hosts: files dns"),
+        "/etc/passwd": lines(
+            f"root:x:0:0:root:/root:{shell}",
+            f"HwHiAiUser:x:1000:1000::/home/HwHiAiUser:{shell}",
+            "nobody:x:65534:65534::/:/sbin/nologin",
+        ),
+        "/etc/group": lines("root:x:0:", "HwHiAiUser:x:1000:root", "nobody:x:65534:"),
+        "/etc/os-release": lines(
+            'NAME="openEuler"',
+            'VERSION="22.03 (LTS-SP1)"',
+            'ID="openEuler"',
+            'VERSION_ID="22.03"',
+            'PRETTY_NAME="openEuler 22.03 (LTS-SP1), simulated"',
+        ),
+        "/etc/bash.bashrc": lines(r"PS1='[\u@\h \W]\$ '"),
+        "/etc/mtab": link("../proc/self/mounts"),
+    }

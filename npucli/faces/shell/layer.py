@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+import shutil
 import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from npucli.faces.shell.exposure import SYSTEM
-from npucli.host.folders import make_private_folder
+from npucli.host.folders import make_private_folder, state_folder
+from npucli.server import Server
 
 _FOLDERS = (
     "etc", "home", "mnt", "opt", "root", "run/lock", "srv", "tmp",
@@ -61,3 +63,22 @@ class Layer:
         is_ours = self._stamps.get(status.st_ino) == status.st_mtime_ns
         is_recent = since_ns <= status.st_mtime_ns <= status.st_ctime_ns
         return is_recent and not is_ours and not stat.S_ISCHR(status.st_mode)
+
+
+def lasting_folder(server: Server) -> str:
+    """For the layer of the server's node. Those of nodes and states that are gone are removed."""
+    home, address = os.path.join(state_folder(), "layers"), server.address()
+    state = address.get("NPU_STATE")
+    place = os.path.join(home, upper_name(f"{state or address['NPU_SERVER']} {server.node}"))
+    folder = os.path.join(place, server.system.disk())
+    if not os.path.isdir(folder):
+        make_private_folder(home)
+        for entry in os.scandir(home):
+            link = os.path.join(entry.path, "state")
+            if entry.path == place or (os.path.islink(link) and not os.path.exists(link)):
+                for old in (each for each in os.scandir(entry.path) if each.path != folder):
+                    shutil.rmtree(old.path, ignore_errors=True)
+        make_private_folder(folder)
+        with suppress(FileExistsError):
+            os.symlink(state or place, os.path.join(place, "state"))
+    return folder

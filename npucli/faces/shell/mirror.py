@@ -1,44 +1,77 @@
 """Keeping a sandbox's files and processes in step with the state, both ways."""
 
+import stat
 from contextlib import suppress
 
 from npucli.errors import NpuError
-from npucli.faces.shell.files import File, device_file, node_files
+from npucli.faces.shell import files
+from npucli.faces.shell.files import File
+from npucli.faces.shell.gateway import sandbox_pid
+from npucli.faces.shell.log_files import LogFiles
+from npucli.faces.shell.software import software_files
 from npucli.faces.shell.supervisor import Supervisor
 from npucli.faces.view import View
 from npucli.server import Server
 
+_LOG_MODE = stat.S_IFREG | 0o640
+
 
 class Mirror:
-    def __init__(self, server: Server, supervisor: Supervisor) -> None:
-        self._server, self._supervisor = server, supervisor
+    """`library` is the path of libdcmi.so."""
+
+    def __init__(self, server: Server, supervisor: Supervisor, library: str | None) -> None:
+        self._server, self._supervisor, self._library = server, supervisor, library
+        with server.watching():
+            self._view = view = View(server)
+            self._fixed = files.system_files(view.summary.node, server.on(None).nodes.select())
+        self._logs = LogFiles(view, sandbox_pid)
         self._files: dict[str, File] = {}
         self._processes: dict[int, tuple[str, list[str]]] = {}
+        # The journal's last entry that has been shown.
+        self._shown = 0
 
     def pull(self) -> None:
-        """A stand-in that the script has killed takes its simulated process along."""
-        for pid in self._supervisor.ask("take_killed"):
+        """Tell the state which stand-ins the script has killed, and which logs it has read."""
+        killed, read = self._supervisor.ask("take_news")
+        for log, device in dict.fromkeys(self._logs.subjects[path] for path in read):
+            self._server.system.note_read(log, device)
+        for pid in killed:
             self._processes.pop(pid, None)
             # It may have ended by itself, or be a program of the host, which we never signal.
             with suppress(NpuError):
                 self._server.jobs.kill(job=str(pid))
 
-    def push(self) -> None:
-        view = View(self._server)
-        files = node_files(view)
-        gone = sorted(self._files.keys() - files.keys(), reverse=True)
+    def push(self, *, thorough: bool = False) -> None:
+        """Unless `thorough`, only the logs are looked at while the journal has nothing new."""
+        with self._server.watching():
+            records = self._server.system.records(after=self._shown)
+            if grown := list(self._logs.additions(records)):
+                self._supervisor.ask("write", [(path, _LOG_MODE, *more) for path, *more in grown])
+                self._supervisor.ask("watch", [path for path, size, _ in grown if not size])
+            if thorough or records.last != self._shown:
+                view = View(self._server) if self._shown else self._view
+                self._push_files(view)
+                self._push_processes(view)
+        self._shown = records.last
+
+    def _push_files(self, view: View) -> None:
+        wanted = self._fixed | files.device_files(view) | files.pci_files(view)
+        wanted |= software_files(view, self._library)
+        gone = sorted(self._files.keys() - wanted.keys(), reverse=True)
         changes = [(path, 0, 0, b"") for path in gone]
         changes += [
-            (path, file.mode, 0, file.text.encode())
-            for path, file in files.items()
+            (path, file.mode, 0, file.text.encode(errors="surrogateescape"))
+            for path, file in wanted.items()
             if self._files.get(path) != file
         ]
         if changes:
             self._supervisor.ask("write", changes)
-        self._files = files
-        paths = {device.id: device_file(device) for device in view.mounted}
+        self._files = wanted
+
+    def _push_processes(self, view: View) -> None:
+        paths = {device.id: files.device_file(device) for device in view.mounted}
         processes = {
-            process.pid: (process.name, ["/dev/davinci_manager", *opened])
+            process.pid: (process.name, [*files.SHARED_DEVICES, *opened])
             for process in self._server.jobs.processes()
             if (opened := [paths[device] for device in process.devices if device in paths])
         }

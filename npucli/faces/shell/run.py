@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import socket
 import threading
 import time
@@ -62,7 +63,7 @@ class Run:
 
     def __init__(self, shared: Shared, request: Request, layer: Layer | None) -> None:
         self._shared, self._request, self._layer = shared, request, layer
-        self._settings = shared.settings
+        self._settings, self._server = shared.settings, shared.server.on(request.node)
         self._lock = threading.RLock()
         self._mirror: Mirror | None = None
         self._shown: list[exposure.Shown] = []
@@ -74,10 +75,10 @@ class Run:
             path = os.path.join(stack.enter_context(scratch_folder("run")), "socket")
             listener = self._listener = stack.enter_context(_listening(path))
             self._url = UNIX_SCHEME + (SOCKET_PATH if self._layer else path)
-            self._watcher = stack.enter_context(Gateway(shared.server, settings, self._url))
-            stack.enter_context(self._watcher.watching())
+            self._watcher = stack.enter_context(Gateway(self._server, settings, self._url))
             programs = programs_folder()
-            variables = variables_for(self._watcher, settings, programs, request.cards)
+            with self._watcher.watching():
+                variables = variables_for(self._watcher, settings, programs, request.cards)
             variables |= request.variables
             options = self._options(self._layer, variables, programs, path) if self._layer else None
             stack.callback(self._tidy)
@@ -88,13 +89,11 @@ class Run:
                 time=shared.time,
                 trusted=trusted_folders(settings, programs),
                 login=shared.login,
-                refresh=self._refresh,
+                on_unsimulated=shared.on_unsimulated,
             )
-            self._dispatcher = Dispatcher(
-                listener, place, self._connect, self._turn, shared.on_unsimulated
-            )
+            self._dispatcher = Dispatcher(listener, place, self._connect, self._turn)
             if self._layer:
-                self._furnish()
+                self._furnish(variables.get("ASCEND_DRIVER_HOME"))
             folder = request.folder or exposure.working_folder(settings)
             self.supervisor.start(request.command, variables | {"PWD": folder}, folder)
             yield
@@ -116,14 +115,16 @@ class Run:
             )
         )
 
-    def _furnish(self) -> None:
+    def _furnish(self, driver_home: str | None) -> None:
         shown = [(path, "direct", "") for path in sandbox.FRESH]
         for item in self._shown:
             is_written = item.access in ("system", "layered")
             shown.append((item.path, item.access, upper_name(item.path) if is_written else ""))
         try:
             frozen = self.supervisor.ask("build", sorted(shown), self._work_folder)
-            self._mirror = Mirror(self._watcher, self.supervisor)
+            library = driver_home and f"{driver_home}/lib64/libdcmi.so"
+            with self._in_container():
+                self._mirror = Mirror(self._watcher, self.supervisor, library)
             self._refresh()
         except OSError as error:
             raise sandbox.unusable(f"mounting {error.filename} failed ({error.strerror})") from None
@@ -136,8 +137,6 @@ class Run:
         return f"work/{os.getpid()}-{id(self)}"
 
     def _tidy(self) -> None:
-        import shutil
-
         if hasattr(self, "_dispatcher"):
             self._dispatcher.finish()
         if self._layer:
@@ -155,7 +154,7 @@ class Run:
     def _connect(self) -> Iterator[Server]:
         with (
             self._in_container(),
-            Gateway(self._shared.server, self._settings, self._url) as server,
+            Gateway(self._server, self._settings, self._url) as server,
         ):
             yield server
 
@@ -177,15 +176,16 @@ class Run:
                 self._layer.stamp(lambda: self._watcher.clock.read().time_us)
             self._shared.time.meet_deadlines(self._watcher)
 
-    def _refresh(self) -> None:
+    def _refresh(self, *, thorough: bool = False) -> None:
         with self._lock, self._in_container():
             if self._mirror:
                 state = self._shared.server.environment().get("NPU_STATE")
                 secrets = exposure.masked(self._shown, state, self._settings.masks)
                 self.supervisor.ask("mask", secrets)
-                self._mirror.push()
+                self._mirror.push(thorough=thorough)
             if self._settings.on_request:
-                self._settings.on_request(self._watcher)
+                with self._watcher.watching():
+                    self._settings.on_request(self._watcher)
             self._shared.time.meet_deadlines(self._watcher)
 
     def is_busy(self) -> bool:
@@ -212,7 +212,7 @@ class Run:
                 with suppress(NpuError), ExitStack() as stack:
                     stack.callback(self._lock.release)
                     self._catch_up(tells_time=False)
-                    self._refresh()
+                    self._refresh(thorough=True)
                 refreshed_s = time.monotonic()
         return None
 

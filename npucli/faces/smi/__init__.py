@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from npucli.faces.console import Console
 from npucli.faces.smi import info, usage
-from npucli.faces.smi.grammar import BAD_PARAMETER, NOT_FOUND, OCCUPIED, Refusal
+from npucli.faces.smi.grammar import BAD_PARAMETER, INTERNAL, NOT_FOUND, OCCUPIED, Refusal
 from npucli.faces.smi.layouts import layout_of
 from npucli.faces.view import View
 from npucli.server import Server
@@ -30,6 +30,8 @@ def _dispatch(arguments: list[str], server: Server, console: Console) -> None:
         raise Refusal(NOT_FOUND, "Command or option is not found.", usage.TOP)
     # The real program starts DCMI before any known command, so even help can fail.
     view = View(server)
+    if not view.has_driver:
+        raise Refusal(INTERNAL, f"dcmi module initialize failed. ret is {INTERNAL}")
     if view.is_claimed:
         raise Refusal(
             OCCUPIED,

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from npucli.errors import NpuError, StateError
-from npucli.faces.console import Console
+from npucli.faces.console import Console, not_simulated
 from npucli.faces.smi import usage
-from npucli.faces.smi.grammar import INTERNAL, NOT_ROOT, Flags, Options, Refusal
+from npucli.faces.smi.grammar import INTERNAL, NOT_ROOT, Flags, Options, Refusal, number
 from npucli.faces.smi.queries import pairs
 from npucli.faces.view import View
 from npucli.server import Server
@@ -22,8 +22,14 @@ _STEPS = ("-t", "-q", "-a", "-b")
 
 
 def run(command: str, arguments: list[str], server: Server, view: View, console: Console) -> None:
-    settable = ("reset", "clear-ecc-info", *usage.info_types(view.release))
-    any_value = dict.fromkeys(("-c", "-d", "-s", "-f"))
+    settable = (
+        "reset",
+        "clear-ecc-info",
+        "create-vnpu",
+        "destroy-vnpu",
+        *usage.info_types(view.release),
+    )
+    any_value = dict.fromkeys(("-c", "-d", "-s", "-f", "-v"))
     commands: dict[str, tuple[str, Flags, Action]] = {
         "set": (usage.SET, {"-t": settable, "-m": ("1",), **any_value}, _set),
         "clear": (usage.CLEAR, {"-t": ("ecc-info", "tls-cert-period"), "-c": None}, _clear),
@@ -37,6 +43,11 @@ def run(command: str, arguments: list[str], server: Server, view: View, console:
         return
     if not set(_STEPS) & set(options.values):
         raise options.missing("type")
+    if options.values.get("-t") == "vnpu-mode":
+        if options.values.get("-d") != "0":
+            raise not_simulated("Any vNPU mode but 0, for containers,")
+        console.print(*_done("The vnpu-mode is docker."))
+        return
     options.require_card()
     if not options.chips:
         raise options.invalid_chip()
@@ -76,7 +87,24 @@ def _set(server: Server, options: Options, console: Console) -> list[str]:
             raise options.error("-d")
         server.settings.ecc(_devices(options), options.values["-d"] == "1")
         return _done("The ECC mode is set.")
+    if kind in ("create-vnpu", "destroy-vnpu"):
+        return _change_vnpu(server, options, creates=kind == "create-vnpu")
+    console.lacks_simulation()
     return [f"This device does not support setting {kind}."]
+
+
+def _change_vnpu(server: Server, options: Options, *, creates: bool) -> list[str]:
+    options.allow_only("-t", "-i", "-c", "-v", *["-f"] * creates)
+    if options.chip_id is None:
+        raise options.missing("chip id")
+    device, vnpu = _devices(options)[0], number(options.values.get("-v", ""))
+    if vnpu is None and ("-v" in options.values or not creates):
+        raise options.error("-v")
+    if creates:
+        server.slices.create(device, options.values.get("-f", ""), id=vnpu)
+        return _done("Create vnpu success")
+    server.slices.destroy(device, vnpu or 0)
+    return _done(f"Destroy vnpu {vnpu} success")
 
 
 def _reset(server: Server, options: Options, console: Console) -> list[str]:
@@ -98,6 +126,7 @@ def _reset(server: Server, options: Options, console: Console) -> list[str]:
 
 def _clear(server: Server, options: Options, console: Console) -> list[str]:
     if options.values["-t"] != "ecc-info":
+        console.lacks_simulation()
         return [f"This device does not support clearing {options.values['-t']}."]
     return _clear_ecc(server, options)
 
@@ -109,11 +138,10 @@ def _clear_ecc(server: Server, options: Options) -> list[str]:
 
 def _upgrade(server: Server, options: Options, console: Console) -> list[str]:
     """A simulated card has one firmware, which stands for the MCU's."""
-    from npucli.catalog.images import read_image
-
     step = next(flag for flag in options.values if flag in _STEPS)
     options.allow_only(step, "-i", *["-f"] * (step == "-t"))
     if options.values[step] != "mcu":
+        console.lacks_simulation()
         return [f"This device does not support upgrading {options.values[step]}."]
     first = options.chips[0]
     if step == "-b":
@@ -121,7 +149,7 @@ def _upgrade(server: Server, options: Options, console: Console) -> list[str]:
     if step == "-t":
         if "-f" not in options.values:
             raise options.missing("file")
-        version = server.firmware.stage(_devices(options), read_image(options.values["-f"]))
+        version = server.firmware.stage(_devices(options), _image(options.values["-f"], console))
         return _done(f"Firmware {version} was transferred. Activate it with -a.")
     if step == "-q":
         staged = first.access.staged_version
@@ -132,3 +160,15 @@ def _upgrade(server: Server, options: Options, console: Console) -> list[str]:
         if result.error:
             raise result.error.rebuild()
     return _done(f"Firmware {report.devices[0].version} is running.")
+
+
+def _image(name: str, console: Console) -> bytes:
+    """A file of the caller's, or else one that ships, by its name or version."""
+    from npucli.catalog.images import read_shipped_image
+
+    try:
+        return console.read_file(name)
+    except OSError as error:
+        if "/" not in name:
+            return read_shipped_image(name)
+        raise _failure(INTERNAL, f"Cannot read {name}: {error.strerror}.") from None

@@ -1,6 +1,5 @@
 """The views of `info` that cover all cards: -l, -m, -t topo and watch."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 
 from npucli.faces.console import Console
@@ -111,9 +110,9 @@ def watch(arguments: list[str], server: Server, view: View, console: Console) ->
     columns = [column for letter, column in _WATCHED.items() if letter in letters]
     console.print(_cells(["NpuID(Idx)", "ChipId(Idx)", *(title for title, _ in columns)], 12))
     while True:
-        view = answered(server, view, view.select(options.card, options.chip_id))
+        view = answered(server, view, view.select(options.card, options.chip_id), console.wait)
         for chip in view.select(options.card, options.chip_id):
             values = [chip.device.card, chip.device.chip, *(read(chip) for _, read in columns)]
             console.print(_cells(values, 12))
-        time.sleep(int(options.values.get("-d", 1)))
+        console.pause(int(options.values.get("-d", 1)))
         view = View(server)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from npucli.faces.smi import links
 from npucli.faces.smi.grammar import INTERNAL, Options, Refusal
 from npucli.faces.smi.table import reading
 from npucli.faces.view import VENDOR_ID, ChipView, View, percent, process_name
@@ -35,8 +36,10 @@ def unsupported(kind: str) -> str:
 
 def answer(kind: str, server: Server, options: Options) -> list[str]:
     view, by_chip = options.view, options.chip_id is not None
-    if kind not in (*_BLOCKS, "board", "proc-mem"):
+    if kind not in SIMULATED:
         return [unsupported(kind)]
+    if kind in links.QUERIES:
+        return _link_counters(kind, server, options)
     card = view.select(options.card)
     if not card:
         raise options.error("-i", "Invalid card id.")
@@ -71,6 +74,18 @@ def answer(kind: str, server: Server, options: Options) -> list[str]:
     elif mcu:
         lines += ["", *mcu, *pairs({"Chip Name": "MCU"})]
     return lines + [""] * (kind == "proc-mem")
+
+
+def _link_counters(kind: str, server: Server, options: Options) -> list[str]:
+    if kind == "hccs" and options.chip_id is None:
+        raise options.missing("chip id")
+    if not all(chip.answers for chip in options.chips):
+        raise Refusal(INTERNAL, f"Failed to query {kind}. ret is {INTERNAL}")
+    blocks = [pairs(links.QUERIES[kind](server, chip)) for chip in options.chips]
+    if not any(blocks):
+        return [unsupported(kind)]
+    head = [] if kind == "hccs" else card_head(options.view.select(options.card))
+    return head + [line for block in blocks for line in block]
 
 
 def _card_board(view: View, chips: list[ChipView]) -> Pairs:
@@ -254,3 +269,4 @@ _BLOCKS: dict[str, Callable[[View, ChipView], Pairs]] = {
     "ecc": _ecc,
     "product": _product,
 }
+SIMULATED = (*_BLOCKS, *links.QUERIES, "board", "proc-mem")

@@ -46,12 +46,14 @@ Usage: npu-smi set <-h|-t type> [Options...]
 Commands:
        -h, --help     Show this help text and exit
        -t type        Set the property of type
-                      type: reset, ecc-enable, clear-ecc-info.
+                      type: reset, ecc-enable, clear-ecc-info, create-vnpu, destroy-vnpu.
 
 Options:
        -i %d          Card ID
        -c %d          Chip ID
        -d %d          Value
+       -f %s          vNPU template
+       -v %d          vNPU ID
        -m %d          Reset mode: 1 is in band"""
 
 CLEAR = """\

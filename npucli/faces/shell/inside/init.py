@@ -14,6 +14,7 @@ import termios
 
 from . import kernel, table
 from .frames import receive, send
+from .reads import Reads
 from .stand_ins import StandIns
 from .tree import Tree
 
@@ -26,7 +27,12 @@ class Init:
         self._stand_ins = StandIns()
         tree = Tree()
         self.build, self.mask, self.write = tree.build, tree.mask, tree.write
-        self.keep, self.take_killed = self._stand_ins.keep, self._stand_ins.take_killed
+        self._reads = Reads()
+        self.keep, self.watch = self._stand_ins.keep, self._reads.watch
+
+    def take_news(self) -> tuple[list[int], list[str]]:
+        """The stand-ins that were killed, and the watched files that were read."""
+        return self._stand_ins.take_killed(), self._reads.take()
 
     def start(
         self, words: list[str], variables: dict[str, str], folder: str, streams: list[int]

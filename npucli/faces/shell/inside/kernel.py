@@ -7,6 +7,7 @@ import signal
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
 _DETACH_NOFOLLOW = 2 | 8
 _CLONE3 = 435
+_IN_ACCESS = 1
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _CAPABILITY_VERSION = 0x20080522
 
@@ -56,3 +57,11 @@ def rename_self(name: str) -> None:
         start, end = map(int, file.read().rpartition(b")")[2].split()[45:47])
     ctypes.memmove(start, name.encode().ljust(end - start, b"\0"), end - start)
     _libc.prctl(_PR_SET_NAME, os.path.basename(name).encode())
+
+
+def watcher() -> int:
+    return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "inotify")
+
+
+def watch_reads(queue: int, path: str) -> int:
+    return _checked(_libc.inotify_add_watch(queue, os.fsencode(path), _IN_ACCESS), path)

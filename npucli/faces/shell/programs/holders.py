@@ -6,22 +6,21 @@ from fnmatch import fnmatchcase
 
 from npucli.faces.arguments import Arguments
 from npucli.faces.shell.call import Become, Call
-from npucli.faces.shell.files import device_file
+from npucli.faces.shell.files import SHARED_DEVICES, device_file
 from npucli.faces.shell.programs.signals import Process, send, split_signal
 from npucli.faces.view import View
 from npucli.text import plain
 
 _DEVICE = re.compile(r"/dev/(v?davinci|devmm_svm|hisi_hdc)")
-_SHARED = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
 
 
 def _holders(call: Call) -> dict[str, list[Process]]:
     """By device file. Whoever has a chip open has the shared files open too."""
     paths = {chip.device.id: device_file(chip.device) for chip in View(call.server).chips}
-    holders: dict[str, list[Process]] = {path: [] for path in (*paths.values(), *_SHARED)}
+    holders: dict[str, list[Process]] = {path: [] for path in (*paths.values(), *SHARED_DEVICES)}
     for found in call.server.jobs.processes():
         if opened := [paths[device] for device in found.devices if device in paths]:
-            for path in (*opened, *_SHARED):
+            for path in (*opened, *SHARED_DEVICES):
                 holders[path].append(Process(found.pid, plain(found.name[:15]), found.name))
     return holders
 

@@ -7,35 +7,55 @@ from typing import Any
 from npucli.faces.console import not_simulated
 from npucli.faces.programs import PROGRAMS as VENDOR_TOOLS
 
-# By module, the names that it answers to. Each is its function's, with `_` for `-`.
+ASCEND = "/usr/local/Ascend"
+TOOLKIT = f"{ASCEND}/ascend-toolkit/latest"
+TOOLBOX = f"{ASCEND}/toolbox/6.0.0"
+
+# By module, the programs that it has a function for.
 _SYSTEM = {
+    "bmc": ("ipmitool",),
     "clock": ("clock", "date", "find", "sleep", "stat", "timeout"),
     "holders": ("fuser", "lsof"),
-    "power": ("reboot",),
+    "logs": ("dmesg", "journalctl", "logger"),
+    "modules": ("lsmod", "modprobe", "rmmod"),
+    "mpi": ("mpirun",),
+    "pci": ("lspci",),
+    "power": ("halt", "poweroff", "reboot", "shutdown", "uptime"),
+    "remote": ("hostname", "ping", "scp", "ssh"),
+    "services": ("service", "systemctl"),
     "signals": ("kill", "killall", "pgrep", "pidof", "pkill"),
     "sudo": ("sudo",),
+    "webhooks": ("curl", "wget"),
 }
-# They would act on the host, or on people, or fail in a way that looks like the node's fault.
+_COLLECTIVE_TESTS = (
+    "all_gather_test", "all_reduce_test", "alltoall_test", "broadcast_test", "reduce_scatter_test",
+    "reduce_test",
+)  # fmt: skip
+# The host's own would act on the host or on people, or fail as if the node were at fault.
 _NOT_SIMULATED = (
-    "crictl", "ctr", "docker", "ethtool", "helm", "isula", "kubectl", "mail", "mailx", "nerdctl",
-    "podman", "scancel", "scontrol", "sendmail", "setpci", "sinfo", "squeue",
+    "crictl", "crontab", "ctr", "dmidecode", "docker", "ethtool", "helm", "insmod", "isula",
+    "kubectl", "mail", "mailx", "nerdctl", "podman", "scancel", "scontrol", "sendmail", "setpci",
+    "sinfo", "squeue",
 )  # fmt: skip
 _HINTS = {"kubectl": "Add --kubernetes to give the nodes a control plane."}
-_MODULES = {name: module for module, names in _SYSTEM.items() for name in names}
+_FUNCTIONS = {name: (module, name) for module, names in _SYSTEM.items() for name in names}
+_FUNCTIONS |= dict.fromkeys(_COLLECTIVE_TESTS, ("mpi", "alone"))
+# Besides the system's folders.
+_PLACES = {
+    "npu-smi": "/usr/local/bin",
+    "ascend-dmi": f"{TOOLBOX}/Ascend-DMI/bin",
+    **dict.fromkeys(("hccn_tool", "msnpureport", "upgrade-tool"), f"{ASCEND}/driver/tools"),
+    **dict.fromkeys(_COLLECTIVE_TESTS, f"{TOOLKIT}/tools/hccl_test/bin"),
+}
 
-PROGRAMS = (*VENDOR_TOOLS, *_MODULES, *_NOT_SIMULATED)
+PROGRAMS = (*VENDOR_TOOLS, *_FUNCTIONS, *_NOT_SIMULATED)
 # They change nothing, and must see the simulated time on a file that has just been written.
 TELL_TIME = ("clock", "date", "find", "stat")
 
-ASCEND = "/usr/local/Ascend"
-_DRIVER_TOOLS = ("hccn_tool", "msnpureport", "upgrade-tool")
-
 
 def paths_of(name: str, on_path: str) -> list[str]:
-    folders = [on_path, "/usr/bin", "/usr/sbin"]
-    if name in VENDOR_TOOLS:
-        folders.append(f"{ASCEND}/driver/tools" if name in _DRIVER_TOOLS else "/usr/local/bin")
-    return [f"{folder}/{name}" for folder in folders]
+    folders = (on_path, "/usr/bin", "/usr/sbin", _PLACES.get(name))
+    return [f"{folder}/{name}" for folder in folders if folder]
 
 
 def load(name: str) -> Callable[[Any], Any]:
@@ -43,7 +63,7 @@ def load(name: str) -> Callable[[Any], Any]:
     if name in VENDOR_TOOLS:
         run = import_module(VENDOR_TOOLS[name]).run
         return lambda call: run(call.arguments, call.server, call)
-    if name not in _MODULES:
+    if name not in _FUNCTIONS:
         raise not_simulated("", _HINTS[name]) if name in _HINTS else not_simulated()
-    module = import_module(f"{__package__}.{_MODULES[name]}")
-    return getattr(module, name.replace("-", "_"))
+    module, function = _FUNCTIONS[name]
+    return getattr(import_module(f"{__package__}.{module}"), function)

@@ -1,0 +1,1 @@
+"""A node's logs in their real formats, made from the journal and the clock."""
