@@ -39,8 +39,9 @@ def at_node(advice: str, node: str) -> str:
     """Put a node into the commands that advice quotes, where they are about one."""
     import re
 
+    quoted = f"'{node}'" if "[" in node else node
     about_one = r"npu (?:[^`]* -i [^`]+|reboot|set [^`]+|nodes power \w+|mem list)"
-    return re.sub(f"`(?![^`]*--node)({about_one})`", rf"`\1 --node {node}`", advice)
+    return re.sub(f"`(?![^`]*--node)({about_one})`", rf"`\1 --node {quoted}`", advice)
 
 
 def device_label(device: int, card: int, chip: int, bus_id: str | None) -> str:

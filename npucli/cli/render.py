@@ -81,6 +81,22 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> RenderableT
     return drawn
 
 
+def device_table(
+    headers: Sequence[str], rows: Iterable[tuple[str | None, Sequence[Cell]]], is_cluster: bool
+) -> RenderableType:
+    """Rows, each with its node. In a cluster, the nodes that have the same row share it."""
+    if not is_cluster:
+        return table(headers, [cells for _, cells in rows])
+    from npucli.nodesets import compress
+
+    alike: dict[tuple[str, ...], tuple[list[str], Sequence[Cell]]] = {}
+    for node, cells in rows:
+        alike.setdefault(tuple(map(str, cells)), ([], cells))[0].append(node or "")
+    return table(
+        ["~Node", *headers], [[compress(nodes), *cells] for nodes, cells in alike.values()]
+    )
+
+
 def _long_table(headers: Sequence[str], cells: list[list[Text]]) -> RenderableType:
     from rich.segment import Segment, Segments
 

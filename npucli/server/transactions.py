@@ -29,6 +29,8 @@ Pending = Callable[[World], int | None]
 # How long a read waits to save what it caught up on.
 _READ_PATIENCE_S = 0.5
 _POLL_S = 0.05
+# Saving looks at every document that is loaded, so a world with more is not kept.
+_MOST_KEPT_DOCUMENTS = 100
 
 
 def until(end_us: int) -> Pending:
@@ -66,8 +68,6 @@ class _Together:
     def __init__(self, on_split: Callable[[], None] | None) -> None:
         self.on_split = on_split
         self.until_commit = ExitStack()
-        # What the last change left, and how many rows the connection had changed by then.
-        self.left: tuple[Simulation, int] | None = None
         self.spent_stand_ins: list[HostProcess] = []
         self.is_bulk = False
         # In bulk: the world whose documents are ahead of the file's.
@@ -95,8 +95,8 @@ class Transactions:
         self._database: Database | None = None
         self._file_id: tuple[int, int] | None = None
         self._together: _Together | None = None
-        # The world that the last small change committed, and the file's revision then.
-        self._kept: tuple[Simulation, tuple[int, int]] | None = None
+        # What the last change left, and the state of the file then.
+        self._left: tuple[Simulation, tuple[int, int]] | None = None
         # Passes wall time. The daemon lets other requests have their turn meanwhile.
         self.sleep: Callable[[float], None] = time.sleep
         self.follow()
@@ -181,8 +181,9 @@ class Transactions:
                     yield
                     self._commit(together)
                 finally:
-                    if self._database:
+                    if self._database and self.is_uncommitted:
                         self._database.connection.rollback()
+                        self._left = None
         finally:
             self._together = None
 
@@ -198,10 +199,13 @@ class Transactions:
             self._commit(self._together)
 
     def _commit(self, together: _Together) -> None:
-        together.save()
-        if self._database:
-            self._database.commit()
-        together.left = None
+        try:
+            together.save()
+            if self._database:
+                self._database.commit()
+        except BaseException:
+            self._left = None
+            raise
         together.until_commit.close()
         self._stop(together.spent_stand_ins)
 
@@ -246,51 +250,38 @@ class Transactions:
 
         `settle=False` is for a change that no load, event or timer can follow from.
         """
-        database = self.database()
-        left = self._take_left(database, is_wanted=not settle)
-        bulk = self._together if left and self._together and self._together.is_bulk else None
-        with database.explaining() if bulk else self.writing(database):
-            world = (
-                left or self._take_kept(database, is_wanted=not settle) or self.world_in(database)
-            )
+        database, together = self.database(), self._together
+        is_bulk = together is not None and together.is_bulk and self.is_uncommitted
+        with database.explaining() if is_bulk else self.writing(database):
+            world = self._take_left(database) or self.world_in(database)
             world.catch_up()
             yield world
             if settle:
                 world.settle()
-            if bulk:
-                bulk.unsaved = world
+            if together and is_bulk:
+                together.unsaved = world
             else:
                 world.save()
-            may_keep = not (settle or self._together) and world.is_idle
-            kept = (world, database.revision()) if may_keep else None
-        self._kept = None if self.is_uncommitted else kept
-        if self._together:
-            self._together.spent_stand_ins += world.spent_stand_ins
-            if not (settle or world.is_monitored or world.wanted_stand_ins):
-                world.spent_stand_ins = []
-                self._together.left = world, database.connection.total_changes
+            stamp = database.stamp()
+        spent, wanted = world.spent_stand_ins, world.wanted_stand_ins
+        world.spent_stand_ins, world.wanted_stand_ins = [], []
+        self._left = (world, stamp) if len(world.documents) <= _MOST_KEPT_DOCUMENTS else None
+        if together:
+            together.spent_stand_ins += spent
         else:
-            self._stop(world.spent_stand_ins)
-        for name in () if self.caller.is_remote else dict.fromkeys(world.wanted_stand_ins):
+            self._stop(spent)
+        for name in () if self.caller.is_remote else dict.fromkeys(wanted):
             self._attach(name)
 
-    def _take_left(self, database: Database, *, is_wanted: bool) -> Simulation | None:
-        """A run of small changes in one transaction decodes the state only once."""
-        if self._together is None or self._together.left is None:
+    def _take_left(self, database: Database) -> Simulation | None:
+        """A run of changes decodes the state only once, unless somebody else has changed it."""
+        left, self._left = self._left, None
+        if left is None or left[0].tables.database is not database or left[1] != database.stamp():
             return None
-        (world, changes), self._together.left = self._together.left, None
-        is_current = self.is_uncommitted and changes == database.connection.total_changes
-        is_ours = world.tables.database is database and world.actor == self.caller.name
-        return world if is_wanted and is_current and is_ours else None
-
-    def _take_kept(self, database: Database, *, is_wanted: bool) -> Simulation | None:
-        """So does a run of small transactions, as long as nobody else writes between them."""
-        if self._kept is None:
+        if left[0].actor != self.caller.name:
             return None
-        (world, revision), self._kept = self._kept, None
-        is_ours = world.tables.database is database and world.actor == self.caller.name
-        is_usable = is_wanted and is_ours and self._together is None
-        return world if is_usable and revision == database.revision() else None
+        left[0].let_go()
+        return left[0]
 
     @contextmanager
     def look(self) -> Iterator[Simulation]:

@@ -184,11 +184,6 @@ class Database:
     def is_empty(self) -> bool:
         return schema.format_version(self.connection) == 0
 
-    def revision(self) -> tuple[int, int]:
-        """Inside a transaction: what differs after any write, by this connection or another."""
-        others = self.connection.execute("PRAGMA data_version").fetchone()[0]
-        return others, self.connection.total_changes
-
     def holds_server(self) -> bool:
         try:
             return self.connection.execute("SELECT 1 FROM documents LIMIT 1").fetchall() != []
@@ -242,6 +237,11 @@ class Database:
         With `keep_open`, later reads and writes join this one, until `commit`.
         """
         return self._transaction("BEGIN IMMEDIATE", keep_open)
+
+    def stamp(self) -> tuple[int, int]:
+        """It differs once this connection, or any other, has changed the file."""
+        (version,) = self.connection.execute("PRAGMA data_version").fetchone()
+        return version, self.connection.total_changes
 
     def commit(self) -> None:
         try:

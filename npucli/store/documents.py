@@ -23,11 +23,15 @@ class Documents:
         # None is a document that does not exist.
         self._stored: dict[Place, bytes | None] = {}
         self._loaded: dict[Place, Any] = {}
-        self._constants: dict[Place, Any] = original._constants if original else {}
+        self._constants: dict[Place, Any] = original._constants if original is not None else {}
+
+    def __len__(self) -> int:
+        """How many are loaded."""
+        return len(self._loaded)
 
     def _body(self, place: Place) -> bytes | None:
         if place not in self._stored:
-            if self._original:
+            if self._original is not None:
                 self._stored[place] = self._original._present_body(place)
             else:
                 query = "SELECT CAST(body AS BLOB) FROM documents WHERE node = ? AND key = ?"
@@ -68,7 +72,7 @@ class Documents:
 
     def keys(self, node: int, prefix: str) -> set[str]:
         query = "SELECT key FROM documents WHERE node = ? AND key >= ? AND key < ?"
-        if self._original:
+        if self._original is not None:
             keys = self._original.keys(node, prefix)
         else:
             rows = self._database.connection.execute(query, (node, prefix, f"{prefix}\U0010ffff"))

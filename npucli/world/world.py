@@ -84,12 +84,10 @@ class World:
         self.held_nodes.discard(node.number)
         self.tables.nodes.put(with_memory(node, self.tables.nodes.get(node.number)))
 
-    @property
-    def is_idle(self) -> bool:
-        """Whether nothing is in hand, and so little is loaded that it is cheap to keep."""
-        work = self.held_nodes, self.touched_nodes, self.touched_jobs
-        stand_ins = self.spent_stand_ins, self.wanted_stand_ins
-        return not (any(work) or any(stand_ins) or self.is_monitored) and len(self._loaded) <= 1
+    def let_go(self) -> None:
+        """The command is over, and another will use this world."""
+        self._unsummarised |= self.held_nodes
+        self.held_nodes = set()
 
     def name_of(self, number: int) -> str:
         return self.tables.nodes.get(number).name

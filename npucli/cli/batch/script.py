@@ -35,7 +35,7 @@ _NOT_ATOMIC |= {"snapshot", "drill", "token", "fw pack"}
 _LINE_END = re.compile(rb"\r\n?|\n")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\s*=\s*", re.ASCII)
 # These never wait or compute.
-_QUICK = re.compile(rb"\s*(\w+\s*=\s*)?(npu\s+)?(alloc|free)\s")
+_QUICK = re.compile(rb"\s*(\w+\s*=\s*)?(npu\s+)?(alloc|free|inject)\s")
 # Others wait for the state's lock for some tens of milliseconds at most.
 _MOST_IN_A_COMMIT = 250
 _NEEDS_SHELL_RULES = re.compile(r"""['"\\#]""")

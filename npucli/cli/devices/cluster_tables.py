@@ -9,13 +9,19 @@ from rich.text import Text
 
 from npucli.cli.render import Cell, draw, status, table
 from npucli.nodesets import compress
+from npucli.server.operations.errors import ErrorInfo
 from npucli.server.operations.nodes import NodeInfo, NodeList
 from npucli.text import counted, plain
-from npucli.units import format_size
+from npucli.units import format_size, short_time
 
 # An overview stays on one screen.
 _MOST_ROWS = 15
 _MOST_NAME_COLUMNS = 60
+
+
+def _few(names: list[str]) -> str:
+    whole = compress(names)
+    return whole if len(whole) <= _MOST_NAME_COLUMNS else f"{names[0]} and {len(names) - 1:,} more"
 
 
 def _standing(node: NodeInfo) -> str:
@@ -32,9 +38,7 @@ def _rows(nodes: Iterable[NodeInfo]) -> list[tuple[int, list[Cell]]]:
     rows: list[tuple[int, list[Cell]]] = []
     for _, run in groupby(nodes, _reading):
         alike = list(run)
-        first, names = alike[0], compress(node.name for node in alike)
-        if len(names) > _MOST_NAME_COLUMNS:
-            names = f"{alike[0].name} and {len(alike) - 1:,} more"
+        first, names = alike[0], _few([node.name for node in alike])
         cells: list[Cell] = [
             names,
             status(_standing(first)),
@@ -82,3 +86,26 @@ def overview(cluster: NodeList, most_rows: int = _MOST_ROWS) -> list[RenderableT
 
 def draw_cluster(cluster: NodeList) -> None:
     draw(*overview(cluster))
+
+
+def draw_cluster_errors(errors: list[ErrorInfo]) -> None:
+    """One row for each event, the active and the worst first."""
+    events: dict[tuple[bool, int, str], list[ErrorInfo]] = {}
+    for error in errors:
+        events.setdefault((not error.active, -error.severity_level, error.name), []).append(error)
+    rows: list[list[Cell]] = []
+    for _, alike in sorted(events.items(), key=lambda pair: (pair[0][:2], -len(pair[1]))):
+        last, nodes = alike[-1], {error.node or "" for error in alike}
+        rows.append(
+            [
+                f"{last.name} {last.event_id or ''}",
+                "active" if last.active else "past",
+                status(last.severity),
+                _few(sorted(nodes, key=lambda name: (len(name), name))),
+                len(alike),
+                short_time(last.last_seen),
+                last.handling,
+            ]
+        )
+    headers = ["~Event", "State", "Severity", "~Nodes", ">Devices", "Last raised", "Handling"]
+    draw(table(headers, rows), "Add --node NAME for the devices, and what to do.")

@@ -37,14 +37,14 @@ def fw_load(app: App, image: str | None, devices: Which) -> None:
 
 
 def _report(app: App, report: LoadReport) -> None:
-    app.show(report, _draw_report)
+    app.show(report, lambda _: _draw_report(report, app.is_cluster))
     errors = [result.error for result in report.devices if result.error]
     if errors:
         raise errors[0].rebuild()
 
 
-def _draw_report(report: LoadReport) -> None:
-    from npucli.cli.render import Cell, draw, status, table, took
+def _draw_report(report: LoadReport, is_cluster: bool) -> None:
+    from npucli.cli.render import Cell, device_table, draw, status, took
 
     any_failed = any(device.error for device in report.devices)
     rows: list[list[Cell]] = []
@@ -60,7 +60,8 @@ def _draw_report(report: LoadReport) -> None:
         ">Tries",
         *["~Error"] * any_failed,
     ]
-    draw(table(headers, rows), took(report.simulated_s))
+    placed = zip((d.node for d in report.devices), rows, strict=True)
+    draw(device_table(headers, placed, is_cluster), took(report.simulated_s))
 
 
 @group()

@@ -8,42 +8,53 @@ from npucli.cli.base import App, command
 from npucli.cli.options import device_option, yes_option
 from npucli.errors import NotReady
 from npucli.node.state import Part
+from npucli.nodesets import compress
 from npucli.server import Which
 from npucli.server.operations.maintenance import Outcome
 from npucli.sip.admission import next_step
-from npucli.text import device_label, ranges
+from npucli.text import at_node, device_label, ranges
 
 force_option = click.option("--force", is_flag=True, help="End the work that is in the way.")
 
 
 def show_outcome(app: App, outcome: Outcome, summary: str = "") -> None:
     """Print every device's result, then fail as the first that was passed over."""
-    app.show(outcome, lambda _: _draw(outcome, summary))
+    app.show(outcome, lambda _: _draw(outcome, summary, app.is_cluster))
     for device in outcome.devices:
         if device.error:
             raise device.error.rebuild()
 
 
-def _draw(outcome: Outcome, summary: str) -> None:
-    from npucli.cli.render import draw, status, table, took
+def _draw(outcome: Outcome, summary: str, is_cluster: bool) -> None:
+    from npucli.cli.render import device_table, draw, status, took
 
     rows = [
         (
-            d.id,
-            d.card,
-            d.chip,
-            d.bus_id,
-            status(d.state),
-            status(d.health),
-            "yes" if d.isolated else "no",
+            d.node,
+            (
+                d.id,
+                d.card,
+                d.chip,
+                d.bus_id,
+                status(d.state),
+                status(d.health),
+                "yes" if d.isolated else "no",
+            ),
         )
         for d in outcome.devices
     ]
     headers = [">ID", ">Card", ">Chip", "Bus id", "State", "Health", "Isolated"]
-    draw(table(headers, rows), f"{summary} {took(outcome.simulated_s)}".lstrip())
+    draw(device_table(headers, rows, is_cluster), f"{summary} {took(outcome.simulated_s)}".lstrip())
 
 
-def _named(scope: Outcome) -> str:
+def _named(app: App, scope: Outcome) -> str:
+    nodes = list(dict.fromkeys(device.node for device in scope.devices))
+    if nodes[1:]:
+        return f"{len(scope.devices)} devices of {compress(nodes)}"
+    return _on_one_node(scope) + f" of {nodes[0]}" * app.is_cluster
+
+
+def _on_one_node(scope: Outcome) -> str:
     if len(scope.devices) > 1:
         cards = ranges(list(dict.fromkeys(device.card for device in scope.devices)))
         return f"devices {ranges([device.id for device in scope.devices])} (card {cards})"
@@ -57,6 +68,8 @@ def _show_restarted(app: App, outcome: Outcome) -> None:
         if device.state in ("halted", "lost"):
             message = f"Device {device.id} did not come back: it is {device.state}."
             hint = f"See `npu health -i {device.id}`."
+            if app.is_cluster:
+                message, hint = f"{device.node}: {message}", at_node(hint, device.node)
             raise NotReady(f"device_{device.state}", message, hint)
 
 
@@ -77,8 +90,8 @@ def reset(app: App, devices: Which, force: bool, yes: bool) -> None:
     scope = maintenance.reset_scope(devices, force=force)
     unasked = {device.id for device in scope.devices} - {*app.server.devices.select(devices)}
     if unasked and not (yes and app.json):
-        app.note(f"The whole group resets together: {_named(scope)}.")
-    app.confirm(f"Reset {_named(scope)}?", yes)
+        app.note(f"The whole group resets together: {_named(app, scope)}.")
+    app.confirm(f"Reset {_named(app, scope)}?", yes)
     _show_restarted(app, maintenance.reset(devices, force=force))
 
 
@@ -90,8 +103,8 @@ def reboot(app: App, yes: bool) -> None:
     Examples:
         npu reboot --yes
     """
-    app.server.devices.select()
-    app.confirm("Reboot the simulated server, ending all work on it?", yes)
+    what = app.nodes_named() if app.is_cluster else "the simulated server"
+    app.confirm(f"Reboot {what}, ending all work on it?", yes)
     _show_restarted(app, app.server.maintenance.reboot())
 
 
@@ -107,7 +120,7 @@ def close(app: App, devices: Which, force: bool, yes: bool) -> None:
     """
     maintenance = app.server.maintenance
     scope = maintenance.close_scope(devices, force=force)
-    app.confirm(f"Close {_named(scope)}, freeing all memory there?", yes)
+    app.confirm(f"Close {_named(app, scope)}, freeing all memory there?", yes)
     show_outcome(app, maintenance.close(devices, force=force))
 
 
@@ -150,7 +163,7 @@ def repair(app: App, part: Part, devices: Which, force: bool, yes: bool) -> None
     maintenance = app.server.maintenance
     if part == "card":
         scope = maintenance.card_scope(devices, force=force)
-        app.confirm(f"Replace the card of {_named(scope)}?", yes)
+        app.confirm(f"Replace the card of {_named(app, scope)}?", yes)
     outcome = maintenance.repair(part, devices, force=force)
     show_outcome(app, outcome)
     for device in outcome.devices:

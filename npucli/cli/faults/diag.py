@@ -5,9 +5,10 @@ import click
 from npucli.cli.base import App, command
 from npucli.cli.options import Number, device_option
 from npucli.errors import Exit
+from npucli.node.diagnosis import Finding
 from npucli.server import Which
-from npucli.server.operations.health import Diagnosis
-from npucli.text import plain
+from npucli.server.operations.health import DeviceDiagnosis, Diagnosis
+from npucli.text import at_node, plain
 
 
 @command()
@@ -25,23 +26,28 @@ def diag(app: App, devices: Which, level: int, stress: bool) -> None:
         npu diag -i 3 --level 2 --stress
     """
     result = app.server.health.diagnose(devices, level=level, stress=stress)
-    app.show(result, _draw_diagnosis)
+    app.show(result, lambda _: _draw_diagnosis(result, app.is_cluster))
     app.exit(Exit.OK if result.passed else Exit.NOT_PASSED)
 
 
-def _draw_diagnosis(result: Diagnosis) -> None:
-    from npucli.cli.render import Cell, draw, status, table, took
+def _failure(device: DeviceDiagnosis, test: Finding, is_cluster: bool) -> str:
+    text = plain(f"Device {device.id}, {test.name}: {test.detail.rstrip('.')}. {test.next_step}")
+    return f"{device.node}: {at_node(text, device.node)}" if is_cluster else text
+
+
+def _draw_diagnosis(result: Diagnosis, is_cluster: bool) -> None:
+    from npucli.cli.render import Cell, device_table, draw, status, took
 
     names = list(dict.fromkeys(test.name for device in result.devices for test in device.tests))
-    rows: list[list[Cell]] = []
+    rows: list[tuple[str, list[Cell]]] = []
     for device in result.devices:
         results = {test.name: status(test.result) for test in device.tests}
-        rows.append([device.id, *map(results.get, names)])
+        rows.append((device.node, [device.id, *map(results.get, names)]))
     failures = [
-        plain(f"Device {device.id}, {test.name}: {test.detail.rstrip('.')}. {test.next_step}")
+        _failure(device, test, is_cluster)
         for device in result.devices
         for test in device.tests
         if test.result == "fail"
     ]
     verdict = f"{'Passed' if result.passed else 'Failed'}. {took(result.simulated_s)}"
-    draw(table([">ID", *map(str.capitalize, names)], rows), *failures, verdict)
+    draw(device_table([">ID", *map(str.capitalize, names)], rows, is_cluster), *failures, verdict)

@@ -1,5 +1,7 @@
 """`npu errors`."""
 
+from functools import partial
+
 import click
 
 from npucli.catalog.events import SEVERITY_NAMES, load_catalogue
@@ -9,7 +11,7 @@ from npucli.cli.options import device_option, since_option
 from npucli.cli.streaming import ticks
 from npucli.server import Which
 from npucli.server.operations.errors import Cleared, ErrorInfo, ErrorList
-from npucli.text import aimed
+from npucli.text import aimed, at_node
 from npucli.units import short_time
 
 
@@ -51,30 +53,36 @@ def errors(
         )
 
     if not follow:
-        app.show(query(), _draw_errors)
+        app.show(query(), partial(_draw_errors, app))
         return
     seen: set[ErrorInfo] = set()
     for _ in ticks():
         current = query().errors
         for error in current:
             if error not in seen:
-                app.show(error, _say_error, streamed=True)
+                app.show(error, partial(_say_error, app), streamed=True)
         seen = set(current)
 
 
-def _say_error(error: ErrorInfo) -> None:
+def _say_error(app: App, error: ErrorInfo) -> None:
+    node = f"{error.node} " * app.is_cluster
     click.echo(
-        f"{error.last_seen} device {error.device} {error.event_id or error.raw} {error.name}"
-        f" {error.severity} x{error.count} {'active' if error.active else 'recovered'}"
+        f"{error.last_seen} {node}device {error.device} {error.event_id or error.raw}"
+        f" {error.name} {error.severity} x{error.count} {'active' if error.active else 'recovered'}"
         f" {error.handling}"
     )
 
 
-def _draw_errors(result: ErrorList) -> None:
+def _draw_errors(app: App, result: ErrorList) -> None:
     from npucli.cli.render import draw, status, table
 
     if not result.errors:
         draw("No errors.")
+        return
+    if len({error.node for error in result.errors}) > 1 or (app.is_cluster and not app.server.node):
+        from npucli.cli.devices.cluster_tables import draw_cluster_errors
+
+        draw_cluster_errors(result.errors)
         return
     tables = []
     for title, active in (("Past event", False), ("Active event", True)):
@@ -97,6 +105,8 @@ def _draw_errors(result: ErrorList) -> None:
         if error.active and error.device is not None:
             wanted.setdefault(f"{error.name}: {error.advice}", []).append(error.device)
     advice = [aimed(text, sorted(set(devices))) for text, devices in wanted.items()]
+    if app.is_cluster:
+        advice = [at_node(text, result.errors[0].node or "") for text in advice]
     draw(*tables, *(["\n".join(advice)] if advice else []))
 
 

@@ -1,5 +1,6 @@
 """`npu health`."""
 
+from functools import partial
 from typing import NoReturn
 
 import click
@@ -13,6 +14,8 @@ from npucli.text import plain
 
 # The Monitoring Plugins convention: a status is its place here.
 _PLUGIN_STATUS = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
+# As many as a server can have.
+_MOST_ROWS = 64
 _PLUGIN_EXIT = {"OK": 0, "Warning": 1, "Alarm": 2, "Critical": 2, "UNKNOWN": 3}
 
 
@@ -53,7 +56,7 @@ def health(app: App, devices: Which, plugin: bool) -> None:
     report = app.server.health.verdict(devices)
     if plugin:
         _answer_as_plugin(app, report)
-    app.show(report, _draw_health)
+    app.show(report, partial(_draw_health, app))
     app.exit(Exit.OK if report.verdict == "OK" else Exit.NOT_PASSED)
 
 
@@ -80,18 +83,20 @@ def _say_as_plugin(report: HealthReport) -> None:
     click.echo(f"NPU {status} - {text} | devices={report.device_count} not_ok={unwell}")
 
 
-def _draw_health(report: HealthReport) -> None:
+def _draw_health(app: App, report: HealthReport) -> None:
     from rich.text import Text
 
-    from npucli.cli.render import draw, status, table
+    from npucli.cli.render import device_table, draw, status
 
     verdict = Text.assemble(status(report.verdict), f": {plain(report.reason)}.")
     if report.next_step:
         verdict.append(f"\n{plain(report.next_step)}")
     rows = [
-        (d.id, status(d.verdict), d.reason, d.next_step)
+        (d.node, (d.id, status(d.verdict), d.reason, d.next_step))
         for d in report.devices
         if d.verdict != "OK"
     ]
-    details = [table([">ID", "Verdict", "~Reason", "~Next step"], rows)] if len(rows) > 1 else []
-    draw(verdict, *details)
+    headers = [">ID", "Verdict", "~Reason", "~Next step"]
+    details = [device_table(headers, rows[:_MOST_ROWS], app.is_cluster)] if rows[1:] else []
+    rest = [f"{len(rows) - _MOST_ROWS:,} more: see `npu nodes --unhealthy`."]
+    draw(verdict, *details, *rest * (len(rows) > _MOST_ROWS))

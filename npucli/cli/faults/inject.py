@@ -15,9 +15,10 @@ from npucli.cli.options import (
     device_option,
     require_alone,
 )
+from npucli.nodesets import compress
 from npucli.server import Which
 from npucli.server.operations.faults import CauseInfo, CauseList, InjectionReport
-from npucli.text import aimed, device_label, plain, ranges
+from npucli.text import aimed, at_node, device_label, plain, ranges
 from npucli.units import parse_duration, short_time
 from npucli.world.injection import find_fault
 
@@ -71,7 +72,8 @@ def inject(
     if active:
         require_alone("--active", beside=("device", "card", "chip_id"))
         selected = None if isinstance(devices, tuple) else devices
-        app.show(app.server.faults.causes(selected), _draw_causes)
+        causes = app.server.faults.causes(selected)
+        app.show(causes, lambda _: _draw_causes(causes, app.is_cluster))
         return
     if kind is None:
         raise click.UsageError("Name a KIND. `npu inject --list` explains them.")
@@ -88,19 +90,23 @@ def inject(
         address=address,
         core=core,
     )
-    app.show(report, _draw_report)
+    app.show(report, lambda _: _draw_report(report, app.is_cluster))
 
 
-def _draw_report(report: InjectionReport) -> None:
+def _draw_report(report: InjectionReport, is_cluster: bool) -> None:
     from npucli.cli.render import draw, fields
 
-    first, lines = report.injected[0], []
+    first, lines = report.injected[0], dict[str, list[str]]()
     for fault in report.injected:
         where = device_label(fault.device, fault.card, fault.chip, fault.bus_id)
-        lines.append(plain(f"{'Injected' if fault.struck else 'Armed'} {fault.kind} on {where}."))
-    cure = aimed(first.cure, [fault.device for fault in report.injected])
+        done = f"{'Injected' if fault.struck else 'Armed'} {fault.kind} on {where}"
+        lines.setdefault(plain(done), []).append(fault.node)
+    said = [f"{done}{f' of {compress(nodes)}' * is_cluster}." for done, nodes in lines.items()]
+    cure = aimed(first.cure, list(dict.fromkeys(fault.device for fault in report.injected)))
+    if is_cluster:
+        cure = at_node(cure, compress(dict.fromkeys(fault.node for fault in report.injected)))
     pairs = [("Expect", first.symptom), ("Shows", _when(report)), ("Cure", cure)]
-    draw("\n".join(lines), fields(pairs))
+    draw("\n".join(said), fields(pairs))
 
 
 def _when(report: InjectionReport) -> str:
@@ -139,12 +145,12 @@ def _state(cause: CauseInfo) -> str:
     return state + ", permanent" * cause.permanent
 
 
-def _draw_causes(result: CauseList) -> None:
-    from npucli.cli.render import draw, table
+def _draw_causes(result: CauseList, is_cluster: bool) -> None:
+    from npucli.cli.render import device_table, draw
 
     rows = [
-        (c.device, c.kind, c.variant, _state(c), short_time(c.ends_at) or "when cured")
+        (c.node, (c.device, c.kind, c.variant, _state(c), short_time(c.ends_at) or "when cured"))
         for c in result.causes
     ]
     headers = [">ID", "~Kind", "Variant", "~State", "Ends"]
-    draw(table(headers, rows) if rows else "No faults.")
+    draw(device_table(headers, rows, is_cluster) if rows else "No faults.")

@@ -1,5 +1,6 @@
 """`npu log`."""
 
+from functools import partial
 from typing import get_args
 
 import click
@@ -47,7 +48,7 @@ def log(
 
     def say_all(history: History) -> None:
         for entry in history.entries:
-            _say(entry)
+            _say(app, entry)
 
     if not follow:
         history = app.server.history.entries(devices, kinds=list(kinds), last=last, **since or {})
@@ -56,10 +57,11 @@ def log(
     follower = Follower(devices, list(kinds), backlog=last, since=since)
     for _ in ticks():
         for entry in follower.poll(app.server)[0]:
-            app.show(entry, _say, streamed=True)
+            app.show(entry, partial(_say, app), streamed=True)
 
 
-def _say(entry: HistoryEntry) -> None:
+def _say(app: App, entry: HistoryEntry) -> None:
     who = entry.actor or (entry.job if entry.kind == "job" else None)
     message = f"{who}: {entry.message}" if who else entry.message
-    click.echo(f"{entry.time}  {entry.kind:7}  {ranges(entry.devices) or '-':>5}  {plain(message)}")
+    where = f"{entry.node or '-':10}  " * app.is_cluster + f"{ranges(entry.devices) or '-':>5}"
+    click.echo(f"{entry.time}  {entry.kind:7}  {where}  {plain(message)}")

@@ -15,6 +15,7 @@ from types import FrameType
 from rich.console import Console
 from rich.text import Text
 
+from npucli.cli.top.cluster import ClusterWatch
 from npucli.cli.top.frame import View, compose
 from npucli.cli.top.watch import Watch
 from npucli.errors import NpuError
@@ -33,7 +34,7 @@ def is_possible() -> bool:
     return has_terminal and os.environ.get("TERM") != "dumb"
 
 
-def run(watch: Watch, every_s: float) -> None:
+def run(watch: Watch | ClusterWatch, every_s: float) -> None:
     # The first reading is taken on the plain screen, so that its failure is an error like any.
     watch.read()
     screen = _Screen(watch, every_s)
@@ -49,7 +50,7 @@ def run(watch: Watch, every_s: float) -> None:
 
 
 class _Screen:
-    def __init__(self, watch: Watch, every_s: float) -> None:
+    def __init__(self, watch: Watch | ClusterWatch, every_s: float) -> None:
         self._watch, self._every_s = watch, every_s
         self._console = Console(highlight=False, markup=False, emoji=False)
         # Until a key chooses, the graphs are of the first device in trouble.
@@ -93,12 +94,12 @@ class _Screen:
                 self._drawn.clear()
             self._is_paused ^= key == b" "
             self._watch.is_attended = True
-            if key in _MOVES:
-                self._chosen = (self._place() + _MOVES[key]) % len(self._watch.frame.devices)
+            if key in _MOVES and isinstance(watch := self._watch, Watch):
+                self._chosen = (self._place(watch) + _MOVES[key]) % len(watch.frame.devices)
         return bool(typed)
 
-    def _place(self) -> int:
-        devices = self._watch.frame.devices
+    def _place(self, watch: Watch) -> int:
+        devices = watch.frame.devices
         if self._chosen is None:
             troubles = [(device.health != "OK", bool(device.throttled_by)) for device in devices]
             return troubles.index(max(troubles))
@@ -107,14 +108,21 @@ class _Screen:
     def _draw(self) -> None:
         width, height = os.get_terminal_size(sys.stdout.fileno())
         pace = ("PAUSED", "reverse") if self._is_paused else (f"every {self._every_s:g} s", "dim")
-        footer = Text.assemble(("q quit  j/k device  space pause  ", "dim"), pace)
+        watch = self._watch
+        keys = f"q quit  {'j/k device  ' * isinstance(watch, Watch)}space pause  "
+        footer = Text.assemble((keys, "dim"), pace)
         if self._problem:
             footer = Text(f"STALE: {plain(self._problem.message)}", "bold reverse red")
-        view = View(height=height or 24, chosen=self._place(), footer=footer)
         with self._console.capture() as captured:
-            self._console.print(compose(self._watch, width or 80, view), soft_wrap=True, end="")
+            if isinstance(watch, Watch):
+                view = View(height=height or 24, chosen=self._place(watch), footer=footer)
+                self._console.print(compose(watch, width or 80, view), soft_wrap=True, end="")
+            else:
+                self._console.print(watch.compose(height or 24, footer), width=width or 80)
+        lines = captured.get().split("\n")[: height or None]
+        lines += [""] * (len(self._drawn) - len(lines))
         # Only the lines that changed are drawn, over the old ones, so that nothing flickers.
-        for number, line in enumerate(captured.get().split("\n"), 1):
+        for number, line in enumerate(lines, 1):
             if self._drawn.get(number) != line:
                 self._drawn[number] = line
                 sys.stdout.write(f"\033[{number};1H\033[K{line}")

@@ -25,17 +25,21 @@ def top(app: App, devices: Which, interval: int, count: int | None) -> None:
     """Watch load, memory, temperature and power with their history, processes and events.
 
     The arrow keys, or j and k, choose the device that the graphs show. Space pauses, and q
-    leaves. With no terminal, or with --json, it prints one frame.
+    leaves. With no terminal, or with --json, it prints one frame. A cluster is shown as its
+    worst nodes; --node shows the devices of one.
 
     Examples:
         npu top
         npu top -i 0-3 --count 2 --interval 0.5s
     """
+    from npucli.cli.top.cluster import ClusterWatch
     from npucli.cli.top.watch import Watch
 
     if (every_s := interval / 1e6) < _FASTEST_S:
         raise click.UsageError(f"--interval is at least {_FASTEST_S}s.")
-    watch = Watch(app.server, devices)
+    watch: Watch | ClusterWatch = Watch(app.server, devices)
+    if devices is None and app.server.nodes.select()[1:]:
+        watch = ClusterWatch(app.server)
     if count is None and not app.json:
         from npucli.cli.top import screen
 
@@ -47,7 +51,8 @@ def top(app: App, devices: Which, interval: int, count: int | None) -> None:
         from npucli.cli.render import console, draw
         from npucli.cli.top.frame import compose
 
-        draw(compose(watch, console().width if sys.stdout.isatty() else 100))
+        width = console().width if sys.stdout.isatty() else 100
+        draw(compose(watch, width) if isinstance(watch, Watch) else watch.compose())
 
     from npucli.cli.streaming import ticks
 
