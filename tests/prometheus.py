@@ -119,7 +119,7 @@ class Prometheus:
 def scraping(daemon, folder, token):
     """A real Prometheus, once it has scraped the daemon and run the rules that `npu` prints."""
     (folder / "npu.rules.yml").write_text(daemon.ok("serve --alert-rules"))
-    access = {"authorization": {"credentials": token}}
+    access = {"authorization": {"type": "Bearer", "credentials": token}}
     target = {
         "job_name": "npu",
         "http_sd_configs": [{"url": f"{daemon.url}/metrics/targets", **access}],

@@ -79,7 +79,7 @@ def _holding(
                         device=device,
                         job=job,
                         code=int(value) if rule.signal == "event" and not rule.events else None,
-                        summary=rule.fill(rule.summary, subject, f"{value:.0f}").removesuffix("."),
+                        summary=rule.fill(rule.summary, subject, f"{value:.0f}"),
                         next_step=rule.fill(rule.next_step, subject, f"{value:.0f}"),
                         fires_us=world.now_us + rule.for_us,
                     )
@@ -89,8 +89,7 @@ def _holding(
         host = f"{node.name} " if world.node_count > 1 else ""
         for slot in node.definition.slots:
             chip = ChipSymptoms(node, slot.id)
-            subject = f"{host}device {slot.id} (card {slot.card})"
-            yield from found(chip.values, subject, node.number, slot.id)
+            yield from found(chip.values, f"{host}NPU {slot.physical_id}", node.number, slot.id)
             due += [(node.number, time_us) for time_us in chip.due_us]
     for job in (job for job in jobs if job.is_scheduled):
         yield from found(partial(job_values, job), job.spec.name, job.nodes[0], job=job.spec.name)

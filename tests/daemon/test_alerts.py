@@ -193,3 +193,4 @@ def test_a_real_prometheus_finds_each_node_and_names_the_one_at_fault(npu, tmp_p
         [alert] = eventually(lambda: prometheus.query('ALERTS{alertname="NpuUnhealthy"}'))
         labels = alert["metric"]
         assert (labels["instance"], labels["node"], labels["id"]) == ("node-2", "node-2", "1")
+        assert prometheus.firing()["NpuUnhealthy", 1]["summary"] == "node-2 NPU 1 is unhealthy."

@@ -114,7 +114,8 @@ def _promql(text: str, window_us: int = 0) -> str:
 
 def _alert(name: str, rule: Rule) -> dict[str, object]:
     signal, expression = SIGNALS[rule.signal], _promql(_SIGNALS[rule.signal], rule.window_us)
-    subject = "{{ $labels.instance }}" if signal.of == "host" else "NPU {{ $labels.id }}"
+    chip = "{{ with $labels.node }}{{ . }} {{ end }}NPU {{ $labels.id }}"
+    subject = "{{ $labels.instance }}" if signal.of == "host" else chip
     value = '{{ printf "%.0f" $value }}'
     if signal.comparison:
         expression = f"({expression}) {signal.comparison} {rule.threshold:.15g}"
