@@ -10,6 +10,7 @@ from npucli import nodesets
 from npucli.catalog import presets
 from npucli.catalog.servers import MAX_DEVICES, Definition
 from npucli.catalog.toml import Document
+from npucli.catalog.topology import Topology
 from npucli.catalog.versions import Version
 from npucli.errors import BadInput
 
@@ -25,6 +26,7 @@ class NodeGroup(Struct, frozen=True):
 class Cluster(Struct, frozen=True):
     name: str
     groups: Annotated[tuple[NodeGroup, ...], Meta(min_length=1)]
+    topology: Topology = Topology()
 
     @classmethod
     def of(cls, definition: Definition, nodes: int = 1) -> "Cluster":
@@ -62,6 +64,7 @@ class GroupEntry(Struct, frozen=True, kw_only=True):
 class ClusterFile(Struct, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1, max_length=64)] = "cluster"
     description: str = ""
+    fabric: Topology = Topology()
     group: Annotated[tuple[GroupEntry, ...], Meta(min_length=1, max_length=1000)]
 
 
@@ -87,4 +90,8 @@ def read_cluster(document: Document, seed: int = 0) -> Cluster:
             toolkit_version=entry.toolkit_version or server.toolkit_version,
         )
         groups.append(NodeGroup(presets.define(server, seed), entry.names or entry.nodes or 1))
-    return Cluster(file.name, tuple(groups))
+    lacking = [g.definition.chip.name for g in groups if not g.definition.chip.links.sio_gb_s]
+    if file.fabric.nodes_per_pod > 1 and lacking:
+        problem = f"only A3 servers form a super pod, and a {lacking[0]} is in none"
+        raise document.error(("fabric", "nodes_per_pod"), problem, "Drop it, or use `a3`.")
+    return Cluster(file.name, tuple(groups), file.fabric)

@@ -48,6 +48,7 @@ def build(
     for number, definition in enumerate(definitions):
         world.documents.put(WORLD, definition_key(number), definition)
     world.documents.put(WORLD, "name", cluster.name)
+    world.documents.put(WORLD, "topology", cluster.topology)
     world.record(Made(), f"made the {_described(cluster)}")
     while some := list(islice(rows, _NODES_AT_ONCE)):
         nodes = [_add_node(world, row, images[row.group]) for row in some]

@@ -18,24 +18,30 @@ from npucli.world.world import World
 RESTART_AFTER_US = 60 * SECOND
 
 
-def free_nodes(world: World, spec: JobSpec, among: list[int] | None = None) -> Iterator[int]:
-    """The nodes on which a job's devices are all free and fit for it."""
+def free_nodes(world: World, spec: JobSpec, among: list[int] | None = None) -> dict[str, list[int]]:
+    """By chip, the nodes on which a job's devices are all free. No node is loaded for this."""
+    by_chip: dict[str, list[int]] = {}
     for row in world.rows(among):
         if row.summary.schedulable and {*spec.devices} <= {*row.summary.free_devices}:
-            node = world.node(row.number)
-            if not any(_obstacle(node, spec, device) for device in spec.devices):
-                yield row.number
+            by_chip.setdefault(row.summary.chip, []).append(row.number)
+    return by_chip
+
+
+def choose(
+    world: World, spec: JobSpec, free: list[int], wanted: int, beside: Collection[int] = ()
+) -> list[int]:
+    """Up to so many of the free nodes that are fit for a job, under as few leaves as can be."""
+    order = world.topology.packed(free, wanted, beside)
+    return sorted(islice((n for n in order if not _node_obstacle(world.node(n), spec)), wanted))
 
 
 def place(world: World, spec: JobSpec, among: list[int] | None) -> list[int]:
     """The nodes for a new job, all of one chip."""
-    by_chip: dict[str, list[int]] = {}
-    for number in free_nodes(world, spec, among):
-        alike = by_chip.setdefault(world.node(number).definition.chip.name, [])
-        alike.append(number)
-        if len(alike) == spec.nodes:
-            return alike
-    most = max(map(len, by_chip.values()), default=0)
+    most = 0
+    for free in free_nodes(world, spec, among).values():
+        if len(chosen := choose(world, spec, free, spec.nodes)) == spec.nodes:
+            return chosen
+        most = max(most, len(chosen))
     message = (
         f"{spec.name} needs device {ranges(list(spec.devices))} free on"
         f" {counted(spec.nodes, 'node')} of one kind, and finds {most}."
@@ -73,13 +79,9 @@ def _restart(world: World, job: Job) -> str:
         spares = _spare_devices(world, first, spec)
         devices = [next(spares, None) if _obstacle(first, spec, d) else d for d in spec.devices]
     if unfit and (None in devices or devices == [*spec.devices]):
-        chip = first.definition.chip.name
-        others = (
-            number
-            for number in free_nodes(world, spec)
-            if number not in job.nodes and world.node(number).definition.chip.name == chip
-        )
-        spares, devices = islice(others, len(unfit)), [*spec.devices]
+        free = {*free_nodes(world, spec).get(first.definition.chip.name, ())} - {*job.nodes}
+        kept = [number for number in job.nodes if number not in unfit]
+        spares, devices = iter(choose(world, spec, [*free], len(unfit), kept)), [*spec.devices]
         nodes = [next(spares, None) if number in unfit else number for number in job.nodes]
     if None in nodes:
         number, why = next(iter(unfit.items()))

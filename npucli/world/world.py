@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from npucli import nodesets
+from npucli.catalog.topology import Topology
 from npucli.errors import NotFound, suggest
 from npucli.host.processes import HostProcess
 from npucli.node.node import Node
@@ -54,6 +55,10 @@ class World:
         """The cluster's, or the lone server's."""
         is_named = self.documents.has(WORLD, "name")
         return self.documents.get(WORLD, "name", str) if is_named else self.node(0).definition.name
+
+    @property
+    def topology(self) -> Topology:
+        return self.documents.constant(WORLD, "topology", Topology)
 
     @property
     def node_count(self) -> int:

@@ -6,9 +6,9 @@ import click
 from msgspec.structs import replace
 
 from npucli.catalog import presets
-from npucli.catalog.clusters import Cluster, NodeGroup, is_cluster_file, read_cluster
+from npucli.catalog.clusters import Cluster, ClusterFile, NodeGroup, is_cluster_file, read_cluster
 from npucli.catalog.servers import MAX_DEVICES
-from npucli.catalog.shipped import shipped_names
+from npucli.catalog.shipped import locate, shipped_names
 from npucli.catalog.toml import Document
 from npucli.catalog.versions import check_version
 from npucli.cli.base import App, command
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 
 def _presets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return [name for name in shipped_names("servers") if name.startswith(typed.lower())]
+    names = shipped_names("servers") + shipped_names("clusters")
+    return [name for name in names if name.startswith(typed.lower())]
 
 
 @command()
@@ -151,6 +152,8 @@ def _define(
     seed: int,
     version: str | None,
 ) -> Cluster:
+    if preset and preset.strip().lower() in shipped_names("clusters"):
+        config = locate("clusters", preset, "preset")
     if config is None:
         server = presets.load_preset(presets.DEFAULT_PRESET if preset is None else preset)
     elif is_cluster_file(document := Document.open(config)):
@@ -175,11 +178,18 @@ def _read_clone(path: str, seed: int, version: str | None) -> "Clone":
 def _list_presets(app: App) -> None:
     found = [presets.load_preset(name) for name in shipped_names("servers")]
     rows = [(p.name, p.chip, p.devices, p.driver_version, p.description) for p in found]
+    files = (Document.open(locate("clusters", n, "preset")) for n in shipped_names("clusters"))
+    clusters = [(c.name, c.description) for c in (file.decode(ClusterFile) for file in files)]
 
     def render(_: object) -> None:
         from npucli.cli.render import draw, table
 
         draw(table(["Preset", "Chip", ">Devices", "Driver", "~Server"], rows))
+        draw(table(["Preset", "~Cluster"], clusters))
 
     keys = ("name", "chip", "devices", "driver_version", "description")
-    app.show({"presets": [dict(zip(keys, row, strict=True)) for row in rows]}, render)
+    listed = {
+        "presets": [dict(zip(keys, row, strict=True)) for row in rows],
+        "clusters": [{"name": name, "description": text} for name, text in clusters],
+    }
+    app.show(listed, render)
