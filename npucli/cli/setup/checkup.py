@@ -12,6 +12,7 @@ from npucli.catalog.versions import TorchStack, torch_for
 from npucli.errors import NpuError
 from npucli.faces.dcmi.build import library_folder
 from npucli.faces.environment import real_host_sign, tools_folder
+from npucli.faces.shell.probe import try_sandbox
 from npucli.server import Server
 from npucli.server.operations.devices import ServerInfo
 from npucli.server.visible import visible_devices
@@ -35,7 +36,7 @@ class Checkup(Struct, frozen=True):
 
 
 def examine(server: Server) -> Checkup:
-    checks = [*_server(server), _real_host(), _compiler(), _packages()]
+    checks = [*_server(server), _real_host(), _compiler(), _sandbox(), _packages()]
     return Checkup(all(check.result != "fail" for check in checks), checks)
 
 
@@ -139,6 +140,14 @@ def _compiler() -> Check:
     except NpuError as error:
         return Check("compiler", "warn", error.message, error.hint)
     return Check("compiler", "pass", "libdcmi.so is built")
+
+
+def _sandbox() -> Check:
+    try:
+        try_sandbox()
+    except NpuError as error:
+        return Check("sandbox", "warn", error.message, error.hint)
+    return Check("sandbox", "pass", "bubblewrap works, for `npu shell`, `drill run` and `chaos`")
 
 
 def _packages() -> Check:

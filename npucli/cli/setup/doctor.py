@@ -10,7 +10,8 @@ def doctor(app: App) -> None:
     """Check the set-up from the bottom up, and say how to fix each part. Exits 1 if one fails.
 
     It checks the state; the driver, firmware and toolkit, and that they match; the devices that a
-    run would see; whether a real npu-smi is installed; the C compiler; and the optional packages.
+    run would see; whether a real npu-smi is installed; the C compiler; the sandbox; and the
+    optional packages.
 
     Examples:
         npu doctor

@@ -8,7 +8,7 @@ from npucli.cli.base import App, command
 from npucli.cli.tools.environment import cards_option, exit_unrunnable, real_host_option
 from npucli.cli.tools.sandbox_options import sandbox_options
 from npucli.cli.tools.smi import refuse_json
-from npucli.errors import BadInput
+from npucli.errors import BadInput, NotReady
 from npucli.faces.shell.session import Session
 from npucli.faces.shell.settings import Mount, Settings
 
@@ -54,6 +54,7 @@ def shell(
 
         for warning in warnings(words):
             app.note(f"warning: {warning}")
+    _require_up(app)
     with Session(app.server, settings, app.note) as session:
         try:
             login = ["bash" if shutil.which("bash") else "sh"]
@@ -63,3 +64,14 @@ def shell(
                 raise
             exit_unrunnable(app, error, error.__cause__)
     app.exit(code if code >= 0 else _KILLED - code)
+
+
+def _require_up(app: App) -> None:
+    with app.server.watching():
+        nodes = app.server.on(app.server.node or "0").nodes.query().nodes
+    if len(nodes) > 1:
+        message = f"A shell is on one node, and {len(nodes)} were named."
+        raise BadInput("bad_node", message, "Name one, and reach the others with ssh.")
+    if nodes[0].state == "off":
+        hint = f"Switch it on: `npu nodes power on --node {nodes[0].name}`."
+        raise NotReady("node_down", f"{nodes[0].name} is off.", hint)

@@ -60,27 +60,31 @@ def shown_for(
     command: Sequence[str], settings: Settings, variables: dict[str, str], ours: Iterable[str]
 ) -> list[Shown]:
     """In the order in which to mount them. `ours` are the folders that the session itself needs."""
-    chosen = {working_folder(settings): Shown(working_folder(settings), "layered")}
-    for mount in settings.mounts:
-        for path in {mount.path, os.path.realpath(mount.path)}:
-            if mount.writable:
-                chosen = {p: shown for p, shown in chosen.items() if p != path}
-                chosen[path] = Shown(path, "direct", writable=True)
-            else:
-                chosen.setdefault(path, Shown(path, "read-only"))
-    writable = [path for path, shown in chosen.items() if shown.writable]
-    for path, shown in list(chosen.items()):
-        if shown.access == "layered" and any(is_within(path, folder) for folder in writable):
-            del chosen[path]
-    if root := chosen.pop("/", None):
-        chosen = {p: Shown(p, root.access, root.writable) for p in _top_folders()} | chosen
-    needed = [*_own_python(), *_interpreters(command, variables["PATH"]), *settings.shims]
+    needed = [*own_python(), *_interpreters(command, variables["PATH"]), *settings.shims]
     needed += [f"/etc/{name}" for name in _CONFIGURATION]
     needed += ["/etc/resolv.conf"] if settings.allow_network else []
+    return with_system(_asked_for(settings) | {p: Shown(p, "direct") for p in ours}, needed)
+
+
+def _asked_for(settings: Settings) -> dict[str, Shown]:
+    """The working folder and the mounts. One that may be written wins over the same path."""
+    folder, chosen = working_folder(settings), {}
+    for mount in sorted(settings.mounts, key=lambda mount: mount.writable):
+        for path in (mount.path, os.path.realpath(mount.path)):
+            chosen[path] = Shown(path, "direct" if mount.writable else "read-only", mount.writable)
+    if not any(shown.writable and is_within(folder, path) for path, shown in chosen.items()):
+        chosen[folder] = Shown(folder, "layered")
+    if root := chosen.pop("/", None):
+        return {path: Shown(path, root.access, root.writable) for path in _top_folders()} | chosen
+    return chosen
+
+
+def with_system(asked_for: dict[str, Shown], needed: Iterable[str]) -> list[Shown]:
+    """Add the system's folders, and those paths of `needed` that nothing shows yet."""
+    chosen = dict(asked_for)
     for path in sorted({os.path.abspath(path) for path in needed if os.path.exists(path)}):
         if not any(is_within(path, folder) for folder in (*chosen, *SYSTEM)):
             chosen[path] = Shown(path, "direct")
-    chosen |= {path: Shown(path, "direct") for path in ours}
     for path in SYSTEM:
         if os.path.isdir(path) and not os.path.islink(path):
             chosen[path] = Shown(path, "system" if path == "/usr" else "direct")
@@ -93,7 +97,7 @@ def _top_folders() -> list[str]:
     return [path for path in paths if path not in (*_NODES_OWN, "/etc", "/run", "/var")]
 
 
-def _own_python() -> Iterator[str]:
+def own_python() -> Iterator[str]:
     yield from (str(Path(__file__).parents[2]), shipped("state"), shipped("firmware"))
     yield from _installation(sys.executable)
     # The first entry is only the folder of whatever started us.

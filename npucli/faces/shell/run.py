@@ -19,7 +19,7 @@ from npucli.faces.shell.dispatch import Dispatcher
 from npucli.faces.shell.gateway import Gateway
 from npucli.faces.shell.inside.frames import SOCKET_PATH
 from npucli.faces.shell.launchers import programs_folder
-from npucli.faces.shell.layer import Layer, upper_name
+from npucli.faces.shell.layer import Layer
 from npucli.faces.shell.mirror import Mirror
 from npucli.faces.shell.settings import Settings
 from npucli.faces.shell.supervisor import supervising
@@ -116,20 +116,12 @@ class Run:
         )
 
     def _furnish(self, driver_home: str | None) -> None:
-        shown = [(path, "direct", "") for path in sandbox.FRESH]
-        for item in self._shown:
-            is_written = item.access in ("system", "layered")
-            shown.append((item.path, item.access, upper_name(item.path) if is_written else ""))
-        try:
-            frozen = self.supervisor.ask("build", sorted(shown), self._work_folder)
-            library = driver_home and f"{driver_home}/lib64/libdcmi.so"
-            with self._in_container():
-                self._mirror = Mirror(self._watcher, self.supervisor, library)
-            self._refresh()
-        except OSError as error:
-            raise sandbox.unusable(f"mounting {error.filename} failed ({error.strerror})") from None
-        for folder in frozen:
+        for folder in self.supervisor.build(self._shown, self._work_folder):
             self._shared.note(f"{folder} is read-only on the node: it cannot be given a layer.")
+        library = driver_home and f"{driver_home}/lib64/libdcmi.so"
+        with self._in_container():
+            self._mirror = Mirror(self._watcher, self.supervisor, library)
+        self._refresh()
 
     @property
     def _work_folder(self) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from npucli.faces.shell import sandbox, streams
 from npucli.faces.shell.launchers import programs_folder
-from npucli.faces.shell.layer import Layer
+from npucli.faces.shell.layer import Layer, lasting_folder
 from npucli.faces.shell.run import Request, Run, Shared
 from npucli.faces.shell.settings import Settings
 from npucli.faces.shell.timekeeper import Timekeeper
@@ -91,7 +91,7 @@ class Session:
                 given = [0, 1, 2]
             request = Request(
                 command=command,
-                node=node or "node-0",
+                node=self._name_of(node),
                 streams=given,
                 variables=variables,
                 cards=cards,
@@ -104,6 +104,11 @@ class Session:
 
                 exit_code = run.follow(limit_s, relay)
         return Outcome(exit_code, tail.decode(errors="replace").expandtabs())
+
+    def _name_of(self, node: str | None) -> str:
+        """The server's own node if none is given, and of several the first."""
+        server = self._shared.server
+        return server.on(node or server.node or "0").nodes.select()[0]
 
     @contextmanager
     def _running(self, request: Request) -> Iterator[Run]:
@@ -124,8 +129,12 @@ class Session:
             return run.follow(None, check) or 0
 
     def _layer(self, node: str) -> Layer | None:
-        if self._shared.settings.sandbox and node not in self._layers:
-            self._layers[node] = Layer(os.path.join(self._folder, "layers", node))
+        settings = self._shared.settings
+        if settings.sandbox and node not in self._layers:
+            folder = os.path.join(self._folder, "layers", node)
+            if settings.keeps_layer:
+                folder = lasting_folder(self._shared.server.on(node))
+            self._layers[node] = Layer(folder)
         return self._layers.get(node)
 
     def _note_unsimulated(self, line: str) -> None:

@@ -33,6 +33,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     # Called after each program, with a server whose reads are nobody's.
     on_request: Callable[[Server], None] | None = None
 
+    def __post_init__(self) -> None:
+        if self.mounts and not self.sandbox:
+            message = "--mount means nothing with --no-sandbox, where every folder is in reach."
+            raise BadInput("bad_usage", message, "Leave out one of them.")
+
 
 def parse_mount(text: str) -> Mount:
     """`DIR`, `DIR:ro` or `DIR:rw`."""

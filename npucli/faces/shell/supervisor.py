@@ -15,8 +15,10 @@ from msgspec import Struct
 
 from npucli.errors import BadInput
 from npucli.faces.shell import sandbox
+from npucli.faces.shell.exposure import Shown
 from npucli.faces.shell.inside.frames import receive, send
 from npucli.faces.shell.launchers import inside_command
+from npucli.faces.shell.layer import upper_name
 from npucli.host.children import PIPE, child, start_detached
 
 _END_WAIT_S = 5.0
@@ -50,6 +52,17 @@ class Supervisor:
         if not succeeded:
             raise OSError(*result)
         return result
+
+    def build(self, shown: Sequence[Shown], work: str) -> list[str]:
+        """Make the node's tree. Gives the folders that were to take writes, and are read-only."""
+        mounts = [(path, "direct", "") for path in sandbox.FRESH]
+        for item in shown:
+            is_written = item.access in ("system", "layered")
+            mounts.append((item.path, item.access, upper_name(item.path) if is_written else ""))
+        try:
+            return self.ask("build", sorted(mounts), work)
+        except OSError as error:
+            raise sandbox.unusable(f"mounting {error.filename} failed ({error.strerror})") from None
 
     def start(self, command: Sequence[str], variables: dict[str, str], folder: str) -> None:
         try:
