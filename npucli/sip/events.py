@@ -13,6 +13,8 @@ class Raised(Event, frozen=True, tag="raised"):
     event_id: int | None
     severity: int
     count: int
+    # It is told once, and does not stay active.
+    is_notice: bool = False
 
 
 class Recovered(Raised, frozen=True, tag="recovered"):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from npucli.catalog.servers import Definition
+from npucli.catalog.servers import Definition, Escalation
 from npucli.driver.device import Driver
 from npucli.sip import reporting
 from npucli.sip.memory import Memory
@@ -13,6 +13,8 @@ from npucli.store.documents import WORLD
 from npucli.store.journal import Event
 from npucli.store.nodes import Health
 from npucli.store.tables import Tables
+
+ESCALATION_DOCUMENT = "escalation"
 
 
 class Sip:
@@ -31,6 +33,14 @@ class Sip:
     @cached_property
     def log(self) -> ErrorLog:
         return self._tables.documents.get(self.driver.node, "errors", ErrorLog)
+
+    @property
+    def escalation(self) -> Escalation:
+        """The cluster's rules, where it has set some, and else the server's own."""
+        documents = self._tables.documents
+        if documents.has(WORLD, ESCALATION_DOCUMENT):
+            return documents.get(WORLD, ESCALATION_DOCUMENT, Escalation)
+        return self.definition.escalation
 
     def health(self, device: int) -> Health:
         if self.driver.sensors(device, self.now_us()) is None:

@@ -63,14 +63,15 @@ def _on_status(sip: Sip, status: Status) -> None:
         return
     device, meaning, record = status.device, error.meaning, sip.devices[status.device]
     has_recovered = status.assertion == "recovered"
+    is_notice = status.assertion == "once"
     kind, verb = (events.Recovered, "recovered") if has_recovered else (events.Raised, "raised")
     sip.note(
         device,
-        kind(meaning.name, meaning.event_id, meaning.severity, status.count),
+        kind(meaning.name, meaning.event_id, meaning.severity, status.count, is_notice),
         f"{meaning.label} {verb}" + (f" {status.count} times" if status.count > 1 else ""),
     )
     if meaning.event_id:
-        rules = sip.definition.escalation
+        rules = sip.escalation
         for decision in escalation.observe(rules, record, meaning.event_id, status, sip.now_us()):
             sip.note(device, *decision)
     if not has_recovered and meaning.severity >= FATAL and record.state != "lost":

@@ -9,7 +9,7 @@ from npucli.store.due import Queue
 from npucli.units import DAY
 from npucli.world import registry
 from npucli.world.simulation import Simulation
-from npucli.world.state import Cause
+from npucli.world.state import Cause, Job
 from npucli.world.world import World
 
 _FORESIGHT_US = 2 * DAY
@@ -30,8 +30,10 @@ def symptom_due(world: Simulation, node: Node, cause: Cause) -> int | None:
 
 def _narrowed(world: Simulation, node: Node, cause: Cause) -> Simulation:
     """A draft in which only the cause's device and the jobs on it move."""
-    jobs = [job for job in registry.jobs_of(world, node) if cause.device in job.spec.devices]
-    scope = sorted({cause.device, *(device for job in jobs for device in job.spec.devices)})
+    jobs = _jobs_on(world, node, cause.device)
+    scope = sorted(
+        {cause.device, *(device for job in jobs for device in job.devices_on(node.number))}
+    )
     future = world.draft()
     future.queue = future.tables.queue = Queue(None)
     twin = future.node(node.number)
@@ -53,9 +55,9 @@ def _sign(world: World, node: Node, cause: Cause) -> Callable[[], bool]:
         return sensors is not None and sensors.throttled_by == "temperature"
 
     def job_failed() -> bool:
-        on_device = [job for job in registry.jobs_of(world, node) if device in job.spec.devices]
+        on_device = _jobs_on(world, node, device)
         if linked:
-            on_device = [job for job in on_device if len(job.spec.devices) * job.spec.nodes > 1]
+            on_device = [job for job in on_device if job.rank_count > 1]
         if not any(job.is_live for job in on_device):
             return True
         return any(job.state == "failed" and (job.ended_us or 0) >= now_us for job in on_device)
@@ -68,3 +70,7 @@ def _sign(world: World, node: Node, cause: Cause) -> Callable[[], bool]:
         "job-failure": job_failed,
     }
     return signs[cause.variant.shows_as]
+
+
+def _jobs_on(world: World, node: Node, device: int) -> list[Job]:
+    return [job for job in registry.jobs_of(world, node) if device in job.devices_on(node.number)]

@@ -35,7 +35,7 @@ class Behaviour(ABC):
 
 def _job_on(world: World, node: Node, device: int) -> Job | None:
     running = (job for job in registry.live_jobs(world, node) if job.state == "running")
-    return next((job for job in running if device in job.spec.devices), None)
+    return next((job for job in running if device in job.devices_on(node.number)), None)
 
 
 def _job_for(world: World, node: Node, device: int) -> Job | None:

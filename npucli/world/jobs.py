@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from npucli.driver import defects
-from npucli.errors import BadInput, NotReady, OutOfMemory
+from npucli.errors import BadInput, NotReady, NpuError, OutOfMemory
 from npucli.host.processes import HostProcess
 from npucli.node.node import Node
 from npucli.nodesets import compress
@@ -16,7 +16,7 @@ from npucli.sip.state import Process
 from npucli.text import counted
 from npucli.world import registry
 from npucli.world.events import JobError, JobLine, JobNote, ProcessEnded
-from npucli.world.state import Job, JobSpec, JobState, Placement
+from npucli.world.state import Job, JobSpec, JobState, Placement, Pod
 from npucli.world.world import World
 
 # On each node.
@@ -41,7 +41,7 @@ def log(
     """Write a line of one rank's log, or of the whole job's."""
     node, devices, rank = job.placements[0].node, job.spec.devices, None
     if at:
-        rank = job.nodes.index(at[0]) * len(devices) + devices.index(at[1])
+        rank = job.first_rank_on(at[0]) + job.devices_on(at[0]).index(at[1])
         node, devices = at[0], (at[1],)
     line = level(job.spec.name, rank, **more)
     world.journal.append(world.now_us, line, node, devices, message, job=job.number)
@@ -86,7 +86,11 @@ def require_open(node: Node) -> None:
 
 
 def start(
-    world: World, spec: JobSpec, nodes: Sequence[int], host: HostProcess | None = None
+    world: World,
+    spec: JobSpec,
+    nodes: Sequence[int],
+    host: HostProcess | None = None,
+    pods: tuple[Pod, ...] = (),
 ) -> Job:
     """`host` is the real process that stands for the ranks on the first node."""
     if (earlier := registry.job_named(world, spec.name)) and earlier.is_live:
@@ -97,6 +101,7 @@ def start(
     job = Job(
         number=workload.last_job, spec=spec, virtual=host is None, state="killed", started_us=0
     )
+    job.pods = pods
     _launch(world, job, nodes, host)
     registry.add_job(world, job)
     return job
@@ -106,14 +111,16 @@ def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | 
     """Put a job that is not live on its nodes, all ranks or none, from the step that it has."""
     spec, nodes = job.spec, [world.touch(number) for number in numbers]
     for node in nodes:
-        require_open(node)
-        for device in node.select(list(spec.devices)):
+        # A cordon binds the scheduler, and not the kubelet of a pod that is there already.
+        if not job.pods:
+            require_open(node)
+        for device in node.select(list(job.devices_on(node.number))):
             admission.require_new_job(node.sip, device)
     started: list[Process] = []
     try:
         for node in nodes:
             started.append(node.sip.processes.add("job", spec.name, None if started else host))
-            _allocate(node, spec, started[-1])
+            _allocate(node, job, started[-1])
     except OutOfMemory:
         for node, process in zip(nodes, started, strict=False):
             node.sip.processes.end(process)
@@ -123,7 +130,7 @@ def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | 
     for node, process in zip(nodes, started, strict=True):
         job.placements.append(Placement(node=node.number, process=process.number))
         registry.roster(node).live.append(job.number)
-        for device in spec.devices:
+        for device in job.devices_on(node.number):
             defects.apply_remedy(node.driver, device, "restart")
     job.state, job.started_us, job.since_us = "running", world.now_us, world.now_us
     job.ended_us = job.error_code = job.reason = None
@@ -135,9 +142,9 @@ def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | 
     log(world, job, JobNote, message, started=True, pid=started[0].pid)
 
 
-def _allocate(node: Node, spec: JobSpec, process: Process) -> None:
-    is_ours = not spec.ranks
-    for device in spec.devices:
+def _allocate(node: Node, job: Job, process: Process) -> None:
+    spec, is_ours = job.spec, not job.spec.ranks
+    for device in job.devices_on(node.number):
         whole = rank_bytes(node, spec, device)
         process.holds[device] = 0
         # A cloned rank has exactly the bytes that it was seen with, which may be none.
@@ -164,6 +171,25 @@ def restart(
     job.spec = replace(job.spec, devices=tuple(devices or job.spec.devices))
     job.restarts += 1
     _launch(world, job, nodes or job.nodes, host)
+
+
+def start_pods(world: World, spec: JobSpec, pods: Sequence[Pod]) -> Job:
+    """Run a job in pods. If one of its name was cut short, it goes on from that checkpoint."""
+    nodes = list(dict.fromkeys(pod.node for pod in pods))
+    first = tuple(device for pod in pods if pod.node == nodes[0] for device in pod.devices)
+    spec, job = replace(spec, devices=first, nodes=len(nodes)), registry.job_named(world, spec.name)
+    if job is None or job.is_live or job.state == "finished":
+        return start(world, spec, nodes, pods=tuple(pods))
+    _release(world, job)
+    earlier, job.steps = (job.spec, job.pods), job.checkpoint_at(world.now_us)
+    job.spec, job.pods = spec, tuple(pods)
+    try:
+        _launch(world, job, nodes, None)
+    except NpuError:
+        job.spec, job.pods = earlier
+        raise
+    job.restarts += 1
+    return job
 
 
 def kill(world: World, job: Job, reason: str) -> None:
@@ -195,7 +221,7 @@ def end_all(world: World, node: Node, reason: str) -> None:
 
 def _release(world: World, job: Job) -> None:
     for number in job.nodes:
-        release_devices(world.touch(number), job.spec.devices)
+        release_devices(world.touch(number), job.devices_on(number))
 
 
 def release_devices(node: Node, devices: tuple[int, ...]) -> None:

@@ -29,7 +29,7 @@ _CHECK_AFTER_US = 600 * SECOND
 
 def update(world: World, job: Job, changed: Collection[int]) -> None:
     """Move a job on, looking only at the nodes that have `changed` and at those that are due."""
-    now_us, spec, by = world.now_us, job.spec, None
+    now_us, by = world.now_us, None
     seen = [
         placement
         for placement in job.placements
@@ -47,7 +47,7 @@ def update(world: World, job: Job, changed: Collection[int]) -> None:
         _leak(world, job, placement)
         _measure(world, job, placement)
     _check_results(world, job)
-    if all(len(placement.dead_ranks) == len(spec.devices) for placement in job.placements):
+    if sum(len(placement.dead_ranks) for placement in job.placements) == job.rank_count:
         jobs.fail(world, job, f"ended by a device {by}" if by else "every rank has exited")
     else:
         _advance(world, job, seen)
@@ -90,7 +90,7 @@ def _retry(world: World, job: Job) -> None:
     job.retry_us = None
     jobs.log(world, job, JobNote, "the failed request was sent again and succeeded")
     for node in map(world.touch, job.nodes):
-        for device in job.spec.devices:
+        for device in job.devices_on(node.number):
             defects.apply_remedy(node.driver, device, "request")
 
 
@@ -111,10 +111,10 @@ def _leak(world: World, job: Job, placement: Placement) -> None:
 
 
 def _measure(world: World, job: Job, placement: Placement) -> None:
-    driver, devices = world.node(placement.node).driver, job.spec.devices
+    driver, devices = world.node(placement.node).driver, job.devices_on(placement.node)
     placement.memory_bytes = sum(_process(world, placement).holds.values())
     placement.speed = min(map(driver.speed, devices))
-    if len(devices) * job.spec.nodes > 1:
+    if job.rank_count > 1:
         placement.link_rate = min(driver.link(device).rate for device in devices)
     placement.has_wrong_results = any(defects.corrupts(driver, device) for device in devices)
 
@@ -133,7 +133,6 @@ def _check_results(world: World, job: Job) -> None:
 def _advance(world: World, job: Job, seen: list[Placement]) -> None:
     spec, now_us, was_blocked = job.spec, world.now_us, job.stalled_us is not None
     is_blocked = job.state == "hung" or any(p.dead_ranks or not p.link_rate for p in job.placements)
-    loads: dict[int, float] = {}
     if is_blocked:
         job.state = "hung" if job.state == "hung" else "stalled"
         job.stalled_us = now_us if job.stalled_us is None else job.stalled_us
@@ -143,12 +142,11 @@ def _advance(world: World, job: Job, seen: list[Placement]) -> None:
             waited = format_duration(now_us - job.stalled_us)
             jobs.log(world, job, JobWarning, f"a collective took {waited}")
         job.state, job.stalled_us = "running", None
-        loads = dict.fromkeys(spec.devices, jobs.load_percent(spec) / 100)
-        loads |= {d: r.load_percent / 100 for d, r in zip(spec.devices, spec.ranks, strict=False)}
         jobs.set_rate(world, job, step_rate(world, job))
     for placement in seen if is_blocked == was_blocked else job.placements:
+        loads = {} if is_blocked else _loads(job, placement.node)
         if (process := _process(world, placement)).load != loads:
-            process.load = dict(loads)
+            process.load = loads
             world.touch(placement.node)
 
     timeout_us = finish_us = None
@@ -167,9 +165,15 @@ def _advance(world: World, job: Job, seen: list[Placement]) -> None:
         job.due_us = min((time_us for time_us in times if time_us is not None), default=None)
 
 
+def _loads(job: Job, node: int) -> dict[int, float]:
+    spec = job.spec
+    own = {d: rank.load_percent / 100 for d, rank in zip(spec.devices, spec.ranks, strict=False)}
+    return dict.fromkeys(job.devices_on(node), jobs.load_percent(spec) / 100) | own
+
+
 def _time_out(world: World, job: Job) -> None:
     waiting = [
-        (p.node, d) for p in job.placements for d in job.spec.devices if d not in p.dead_ranks
+        (p.node, d) for p in job.placements for d in job.devices_on(p.node) if d not in p.dead_ranks
     ]
     for node, device in waiting:
         if not world.node(node).driver.link(device).rate:

@@ -2,7 +2,7 @@
 
 from npucli.node.node import Node
 from npucli.store.documents import WORLD
-from npucli.world.state import Cause, Causes, Job, Roster, Workload
+from npucli.world.state import Cause, Causes, Job, Pod, Roster, Workload
 from npucli.world.world import World
 
 # On each node.
@@ -50,6 +50,11 @@ def jobs_of(world: World, node: Node) -> list[Job]:
 def job_behind(world: World, node: Node, process: int) -> Job | None:
     live = live_jobs(world, node)
     return next((each for each in live if each.on(node.number).process == process), None)
+
+
+def pod_on(world: World, node: Node, device: int) -> Pod | None:
+    pods = (pod for each in live_jobs(world, node) for pod in each.pods)
+    return next((pod for pod in pods if pod.node == node.number and device in pod.devices), None)
 
 
 def add_job(world: World, new: Job) -> None:

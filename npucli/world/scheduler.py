@@ -50,7 +50,7 @@ def place(world: World, spec: JobSpec, among: list[int] | None) -> list[int]:
 
 
 def restart_due_us(job: Job) -> int | None:
-    is_dead = job.is_scheduled and job.state in ("failed", "killed")
+    is_dead = job.is_scheduled and not job.pods and job.state in ("failed", "killed")
     return (job.ended_us or 0) + RESTART_AFTER_US if is_dead else None
 
 

@@ -59,6 +59,16 @@ class Placement(Struct, kw_only=True, omit_defaults=True):
     leak_us: int | None = None
 
 
+class Pod(Struct, frozen=True, kw_only=True):
+    """A container that Kubernetes gave some of a job's ranks."""
+
+    namespace: str
+    name: str
+    container: str
+    node: int
+    devices: tuple[int, ...]
+
+
 class Job(Struct, kw_only=True, omit_defaults=True):
     number: int
     spec: JobSpec
@@ -72,6 +82,8 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     # The scheduler starts it again when it dies; and why it last found no place for it.
     is_scheduled: bool = False
     obstacle: str = ""
+    # With these, Kubernetes places it and starts it again, and its devices differ by node.
+    pods: tuple[Pod, ...] = ()
 
     # It had done `steps` at `since_us`, and has done `steps_per_s` from then on.
     steps: float = 0.0
@@ -103,6 +115,23 @@ class Job(Struct, kw_only=True, omit_defaults=True):
 
     def on(self, node: int) -> Placement:
         return next(placement for placement in self.placements if placement.node == node)
+
+    def devices_on(self, node: int) -> tuple[int, ...]:
+        if not self.pods:
+            return self.spec.devices
+        return tuple(device for pod in self.pods if pod.node == node for device in pod.devices)
+
+    def first_rank_on(self, node: int) -> int:
+        place = self.nodes.index(node)
+        if not self.pods:
+            return place * len(self.spec.devices)
+        return sum(len(self.devices_on(earlier)) for earlier in self.nodes[:place])
+
+    @property
+    def rank_count(self) -> int:
+        return (
+            sum(len(pod.devices) for pod in self.pods) or len(self.spec.devices) * self.spec.nodes
+        )
 
     def steps_at(self, time_us: int) -> float:
         steps = self.steps + self.steps_per_s * (time_us - self.since_us) / 1e6

@@ -87,9 +87,10 @@ class JobScribe:
         pid = self._shown((not is_filed_here and local and local.pid) or line.pid or 1)
         first = local.first_rank if local and not is_filed_here else 0
         count = local.rank_count if local else len(entry.devices)
+        devices = local.devices if local and not is_filed_here else entry.devices
         self._ranks[line.job] = [
             _Rank(line.job, first + place, count, device, pid, entry.time_us)
-            for place, device in enumerate(entry.devices)
+            for place, device in enumerate(devices)
         ]
         for rank in self._ranks[line.job]:
             fields = self._fields(rank, entry.time_us, 0)

@@ -117,15 +117,24 @@ def _model_name(chip: ChipView) -> str:
     return f"{chip.name}-Ascend-V1"
 
 
+def _owner(chip: ChipView) -> tuple[str, str, str]:
+    """The namespace, the pod and the container. Outside Kubernetes, a job's name stands for two."""
+    if pod := chip.access.pod:
+        return pod.namespace, pod.name, pod.container
+    job = chip.access.container
+    return (_NAMESPACE, job, job) if job else ("", "", "")
+
+
 def _labels(chip: ChipView) -> dict[str, str]:
+    namespace, pod, container = _owner(chip)
     return {
         "id": str(chip.device.physical_id),
         "model_name": _model_name(chip),
         "vdie_id": "-".join(f"{word:08X}" for word in chip.die_id("vdie")),
         "pcie_bus_info": chip.device.bus_id or "",
-        "namespace": _NAMESPACE if chip.access.container else "",
-        "pod_name": chip.access.container or "",
-        "container_name": chip.access.container or "",
+        "namespace": namespace,
+        "pod_name": pod,
+        "container_name": container,
     }
 
 
@@ -166,7 +175,7 @@ def _users(chip: ChipView, labels: dict[str, str]) -> Iterator[Sample]:
         container_id = sha256(f"{chip.host.node}/{container}".encode()).hexdigest()
         identity = {key: text for key, text in labels.items() if key != "id"} | {
             "containerID": container_id,
-            "containerName": f"{_NAMESPACE}_{container}_{container}",
+            "containerName": "_".join(_owner(chip)),
             "npuID": labels["id"],
         }
         yield "npu_container_info", "The container that has the chip, in labels.", 1, identity

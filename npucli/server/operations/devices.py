@@ -15,7 +15,9 @@ from npucli.sip import escalation, reporting
 from npucli.sip.state import DeviceState, Slice
 from npucli.store.nodes import Health, NodeState
 from npucli.units import format_time
+from npucli.world import registry
 from npucli.world.clock import Mode
+from npucli.world.state import Pod
 from npucli.world.world import World
 
 
@@ -131,6 +133,8 @@ class Access(Struct, frozen=True, kw_only=True):
     staged_version: str | None
     # The name of the job or the holder whose container has the device.
     container: str | None
+    # The pod of that container, under Kubernetes.
+    pod: Pod | None = None
     traffic: Traffic
     # What an operator has set on its port.
     port_settings: dict[str, str]
@@ -181,7 +185,7 @@ class DeviceOperations(Operations):
             node = self.local.one_node(world)
             asked, everything = node.select(devices), node.select(None)
             self.local.shows(world, "info", [node.number], None if devices is None else asked)
-            access = [_access(node, device, device in asked) for device in everything]
+            access = [_access(world, node, device, device in asked) for device in everything]
             return Survey(
                 describe(world, node, everything), node.definition, access, node.driver.is_loaded
             )
@@ -206,15 +210,13 @@ class DeviceOperations(Operations):
             return [_connect(node, a, b) for a in slots for b in slots if a.id < b.id]
 
 
-def _access(node: Node, device: int, is_asked: bool) -> Access:
+def _access(world: World, node: Node, device: int, is_asked: bool) -> Access:
     driver = node.driver
     if hang_us := driver.hang_us(device):
-        from npucli.world.registry import struck_causes
-
         # A hang that passes by itself lasts as long in wall time, also under a manual clock.
         ends = [
             node.now_us + hang_us if cause.ends_us is None else cause.ends_us
-            for cause in struck_causes(node)
+            for cause in registry.struck_causes(node)
             if cause.device == device and cause.variant.effects.tools_hang_us
         ]
         hang_us = max(ends, default=node.now_us) - node.now_us
@@ -225,6 +227,7 @@ def _access(node: Node, device: int, is_asked: bool) -> Access:
         delay_us=max(hang_us, driver.query_delay_us(device)) if is_asked else 0,
         staged_version=staged.version if staged else None,
         container=_container(node, device),
+        pod=registry.pod_on(world, node, device),
         traffic=driver.link(device).traffic.at(node.now_us),
         port_settings=driver.link(device).settings,
         slices=node.sip.devices[device].slices,

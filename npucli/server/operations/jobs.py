@@ -29,7 +29,7 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     pid: int | None
     virtual: bool
     nodes: list[str]
-    # On each of its nodes.
+    # On each of its nodes. Those of pods differ, and are given for the same node as the pid.
     devices: list[int]
     # On all of its devices together.
     memory_bytes: int
@@ -180,6 +180,10 @@ class JobOperations(Operations):
         local = self.local
         with local.look() as world:
             found = self._find_job(world, job)
+        if found.pods:
+            message = f"{found.spec.name} runs in pods, which only Kubernetes starts."
+            hint = f"Have its pod replaced: `kubectl delete pod {found.pods[0].name}`."
+            raise NotReady("job_in_pods", message, hint)
         name, virtual = found.spec.name, virtual or found.virtual or local.caller.is_remote
         with local.stand_in(name, virtual) as host, local.change() as world:
             found = self._find_job(world, name)
@@ -261,7 +265,7 @@ def describe(world: World, job: Job, seen_from: int | None = None) -> JobInfo:
         pid=process.pid if process else None,
         virtual=job.virtual,
         nodes=[world.name_of(number) for number in job.nodes],
-        devices=list(job.spec.devices),
+        devices=list(job.devices_on(own.node)),
         memory_bytes=sum(placement.memory_bytes for placement in job.placements),
         step=int(job.steps_at(world.now_us)),
         checkpoint_step=job.checkpoint_at(world.now_us),

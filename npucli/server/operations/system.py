@@ -60,6 +60,7 @@ class LocalRanks(Struct, frozen=True, kw_only=True):
     pid: int | None
     first_rank: int
     rank_count: int
+    devices: tuple[int, ...] = ()
     since_us: int
     steps: float
     steps_per_s: float
@@ -213,12 +214,13 @@ def _entries(world: World, node: Node, jobs: list[Job], after: int) -> list[Entr
 
 
 def _local_ranks(node: Node, job: Job) -> LocalRanks:
-    process, each = node.sip.processes.get(job.on(node.number).process), len(job.spec.devices)
+    process = node.sip.processes.get(job.on(node.number).process)
     return LocalRanks(
         job=job.spec.name,
         pid=process.pid if process else None,
-        first_rank=job.nodes.index(node.number) * each,
-        rank_count=len(job.nodes) * each,
+        first_rank=job.first_rank_on(node.number),
+        rank_count=job.rank_count,
+        devices=job.devices_on(node.number),
         since_us=job.since_us,
         steps=job.steps,
         steps_per_s=job.steps_per_s,
