@@ -15,6 +15,9 @@ Cost = Annotated[float, Meta(ge=0, le=1e6)]
 Share = Annotated[float, Meta(ge=0.001, le=1)]
 Measured = Literal["matmul", "conv", "attention", "vector", "collective", "models"]
 
+# People name a generation, and mean the chip of its usual server.
+_GENERATIONS = {"A2": "910B3", "A3": "910_9392"}
+
 
 class Cores(Struct, frozen=True, kw_only=True):
     ai_cores: Count
@@ -142,6 +145,8 @@ class Chip(Struct, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1, max_length=32)]
     # Chips of one family take the same firmware.
     family: str
+    # What whoever names this chip should be told.
+    note: str = ""
     cores: Cores
     buffers: Buffers
     memory: Memory
@@ -154,10 +159,11 @@ class Chip(Struct, frozen=True, kw_only=True):
 
 
 def load_chip(name: str) -> Chip:
-    """Read a shipped chip (`910B3`, `Ascend910B3`) or a user's TOML file."""
+    """Read a shipped chip (`910B3`, `Ascend910B3`, `A2`) or a user's TOML file."""
     from npucli.catalog.shipped import is_path, locate
     from npucli.catalog.toml import Document
 
     if not is_path(name) and name.strip().lower().startswith("ascend"):
         name = name.strip()[len("ascend") :].strip()
+    name = _GENERATIONS.get(name.strip().upper(), name)
     return Document.open(locate("chips", name, "chip")).decode(Chip, folder="chips")

@@ -20,7 +20,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "Models": {
         "run": ("models.run:run", "Run a model or kernels, with real results."),
         "profile": ("profiling.profile:profile", "Predict each operator's time on the chip."),
-        "llm": ("profiling.llm:llm", "Say if a language model fits, and how fast it runs."),
+        "llm": ("llm.llm:llm", "Size, plan, train and serve a language model."),
         "compile": ("models.compile:compile_", "Compile a model, and explain the passes."),
         "chips": ("profiling.chips:chips", "List the chips, with their peaks and memory."),
         "ops": ("models.ops:ops", "List the operators and where each runs."),

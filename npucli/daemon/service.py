@@ -1,7 +1,6 @@
 """Running the daemon: its socket, its start and its end."""
 
 import asyncio
-import errno
 import logging
 import os
 import signal
@@ -16,11 +15,11 @@ from msgspec import Struct
 from npucli.daemon.gate import Gate, is_loopback
 from npucli.daemon.routes import Routes
 from npucli.daemon.tokens import Tokens
-from npucli.errors import BadInput, StateError
+from npucli.errors import BadInput
+from npucli.host.listening import BACKLOG, listen
 from npucli.server.local import LocalServer
 from npucli.server.operations import leases
 
-_BACKLOG = 1024
 _GRACE_S = 2.0
 
 
@@ -68,7 +67,7 @@ async def run(
         hint = "Add one with `npu token add NAME --role director`, or leave out --host."
         raise BadInput("token_needed", message, hint)
     gate = Gate(tokens, on_loopback=on_loopback, open_metrics=settings.open_metrics)
-    with _listen(family, address) as listener:
+    with listen(family, address) as listener:
         with local:
             leases.extend_all(local)
         routes = Routes(lambda: LocalServer(local.home, is_default=local.is_default), gate)
@@ -78,7 +77,7 @@ async def run(
         )
         await runner.setup()
         try:
-            await web.SockSite(runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
+            await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
             host, port = listener.getsockname()[:2]
             url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
             on_ready(
@@ -110,20 +109,6 @@ def _resolve(settings: Settings) -> tuple[socket.AddressFamily, tuple[str, int]]
         raise BadInput("bad_host", f"{settings.host!r} is not an address.", hint) from None
     family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     return family, (str(address[0]), settings.port)
-
-
-def _listen(family: socket.AddressFamily, address: tuple[str, int]) -> socket.socket:
-    try:
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            message = f"Port {address[1]} on {address[0]} is in use."
-            hint = "Stop what listens there, or choose another with --port (0 takes a free one)."
-            raise StateError("port_in_use", message, hint) from None
-        message = (
-            f"Cannot listen on {address[0]}, port {address[1]}: {os.strerror(error.errno or 0)}."
-        )
-        raise StateError("cannot_listen", message, "Check --host and --port.") from None
 
 
 def _tls(files: tuple[str, str] | None) -> ssl.SSLContext | None:

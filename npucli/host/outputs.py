@@ -28,6 +28,7 @@ class Kind(Enum):
     DEBRIEF_PAGE = rb'<!doctype html>.*<p class="quiet">Drill '
     FIRMWARE_IMAGE = rb"NPUFWIMG"
     JUNIT = rb'<\?xml[^>]*>\s*<testsuites[^>]*>\s*<testsuite name="npu '
+    LATENCY_PLOT = rb'<svg class="npu-latency"'
     ONNX_EXPORT = rb"\x08.\x12\x03npu"
     PROFILE = rb'\{\s*("profiles":\s*\[\s*\{\s*)?"format_version":\s*\d+,\s*"simulated"'
     PROFILE_PAGE = rb'<!doctype html>.*<meta name="generator" content="npu .*: simulated profile<'

@@ -43,6 +43,12 @@ class Fabric(Struct, frozen=True):
         shared = min(self.port_gb_s[a], self.port_gb_s[b]) / max(1, port_users)
         return self.direct.get((min(a, b), max(a, b)), shared)
 
+    def among(self, ranks: Sequence[int]) -> "Fabric":
+        """The links among some of the ranks, in rising order."""
+        pairs = combinations(enumerate(ranks), 2)
+        direct = {(i, j): self.direct[a, b] for (i, a), (j, b) in pairs if (a, b) in self.direct}
+        return Fabric(direct, tuple(self.port_gb_s[rank] for rank in ranks))
+
     @classmethod
     def of(cls, chip: Chip, topology: Iterable[Path], devices: Sequence[int]) -> "Fabric":
         """The links among some devices of a server, ranked in the order given."""

@@ -87,6 +87,8 @@ def _notes(source: Source, placed: Placed, *, tuned: bool) -> Iterator[str]:
     if not placed.fits:
         needs, has = format_size(placed.peak_bytes), format_size(placement.free_bytes)
         yield f"The model does not fit: it needs {needs}, and a device has {has} free."
+    if placement.chip.note:
+        yield placement.chip.note
     works = [kernel.work for rank in placed.sharded.ranks for kernel in rank.kernels]
     yield from evidence.notes(works, placement.chip)
     if model.options.precision == "bf16" and "bf16" not in placement.features:

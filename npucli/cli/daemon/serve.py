@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import click
 
 from npucli.cli.base import App, command
+from npucli.cli.extras import needing_serve_extra
 from npucli.cli.options import Number
-from npucli.errors import BadInput, StateError
+from npucli.errors import BadInput
 from npucli.server import LocalServer, open_file
 from npucli.server.wire import DEFAULT_PORT
 from npucli.text import plain
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from npucli.daemon.service import Listening
 
 _LOOPBACK = "127.0.0.1"
-_EXTRA = ("aiohttp", "prometheus_client")
 
 
 def own_state(app: App) -> LocalServer:
@@ -73,14 +73,8 @@ def serve(
         raise click.UsageError("--alerts needs --alert-rules: Prometheus evaluates the rules.")
     if (tls_cert is None) != (tls_key is None):
         raise click.UsageError("Give both --tls-cert and --tls-key.")
-    try:
+    with needing_serve_extra("The daemon"):
         from npucli.daemon import service
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _EXTRA:
-            raise
-        message = f"The daemon needs the package {error.name}, which is not installed."
-        hint = "Run `pip install aiohttp prometheus-client`, which is the extra npucli[serve]."
-        raise StateError("missing_extra", message, hint, layer="cli") from None
     tls = None if tls_cert is None or tls_key is None else (tls_cert, tls_key)
     settings = service.Settings(host=host, port=port, open_metrics=open_metrics, tls=tls)
     service.serve(own_state(app), settings, lambda ready: app.show(ready, _say, streamed=True))

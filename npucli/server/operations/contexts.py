@@ -106,6 +106,17 @@ class ContextOperations(Operations):
             return self._shown(launch)
 
     @operation(Role.OPERATOR)
+    def rest(self, context: str) -> Launch:
+        """As `launch`, for a context that has no kernels to run now, and so makes no heat."""
+        with self._look_at_node() as node:
+            process, device = _working(node, context)
+            launch = self._shown(_launch(node, process, device))
+        if process.load:
+            with self._change_node() as node:
+                find_context(node, context).load = {}
+        return launch
+
+    @operation(Role.OPERATOR)
     def pass_through(self, context: str, result: bytes, item_bytes: int) -> bytes:
         """A kernel's floats as the hardware gives them back, where a launch's effect is sealed."""
         if item_bytes not in (2, 4, 8) or len(result) % item_bytes:

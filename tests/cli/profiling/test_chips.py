@@ -6,7 +6,7 @@ import pytest
 
 from npucli.catalog.shipped import shipped_names
 from npucli.units import GIB
-from tests.cli.profiling.test_llm import SHALLOW
+from tests.llm.configs import SHALLOW
 
 
 @pytest.fixture(autouse=True)
@@ -39,5 +39,4 @@ def test_a_comparison_tells_chips_of_one_name_apart(blank, tmp_path):
 
 def test_a_name_that_is_no_file_leads_to_the_file(npu):
     assert "write mine.toml" in npu.fails(3, "chips mine")["hint"]
-    assert "hf download Qwen/Qwen2.5-7B config" in npu.fails(2, "llm Qwen/Qwen2.5-7B")["hint"]
     assert "hf download" not in npu.fails(2, "llm models/config.json")["hint"]

@@ -5,41 +5,7 @@ import sys
 import pytest
 
 from npucli.units import GIB, MIB
-
-LLAMA_70B = {
-    "model_type": "llama",
-    "hidden_size": 8192,
-    "intermediate_size": 28672,
-    "num_hidden_layers": 80,
-    "num_attention_heads": 64,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "max_position_embeddings": 8192,
-}
-LLAMA_8B = LLAMA_70B | {
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-}
-SHALLOW = LLAMA_8B | {"num_hidden_layers": 4}
-MIXTRAL = LLAMA_8B | {
-    "model_type": "mixtral",
-    "vocab_size": 32000,
-    "num_local_experts": 8,
-    "num_experts_per_tok": 2,
-}
-GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "n_positions": 1024}
-
-
-@pytest.fixture
-def config(tmp_path):
-    def write(fields):
-        path = tmp_path / "config.json"
-        path.write_text(fields if isinstance(fields, str) else json.dumps(fields))
-        return path
-
-    return write
+from tests.llm.configs import GPT2, LLAMA_8B, LLAMA_70B, MIXTRAL, SHALLOW
 
 
 @pytest.mark.parametrize(
@@ -104,7 +70,8 @@ def test_a_profile_of_the_config_is_one_step_of_it(blank, config):
     speed = blank.json(f"llm {where} --prompt-tokens 1024 --output-tokens 1", path)["speed"]
     report = blank.json(f"profile {where} --parallel weights --no-advice", path)
     assert report["batch"] == 16
-    assert report["throughput_per_s"] == pytest.approx(speed["tokens_per_s"], 0.01)
+    # The engine's own work comes on top of the kernels'.
+    assert report["time_ms"] < speed["next_token_ms"] < report["time_ms"] + 6
     copies = blank.json(f"profile {where} --no-advice", path)
     alone = blank.json("profile --chip 910B3 --batch 8 --no-advice", path)
     assert (copies["parallel"], copies["time_ms"]) == ("data", alone["time_ms"])

@@ -1,0 +1,1 @@
+"""`npu llm` and its subcommands."""

@@ -1,0 +1,1 @@
+"""Language models: their memory, serving them under load, training them, and an endpoint."""

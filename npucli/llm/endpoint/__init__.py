@@ -1,0 +1,1 @@
+"""A simulated engine behind OpenAI's API, on devices that it holds."""

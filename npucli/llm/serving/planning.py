@@ -1,0 +1,140 @@
+"""The fewest devices, and their layout, that serve a rate within latency targets."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from npucli.llm.layout import Layout
+from npucli.llm.serving.deployment import Deployment
+from npucli.llm.serving.engine import Request
+from npucli.llm.serving.load import Load, Outcome, capacity_per_s, cycled, fill, simulate
+from npucli.llm.serving.memory import account
+from npucli.llm.serving.sizing import start_problem
+from npucli.llm.serving.steps import StepCost
+
+Statistic = Literal["mean", "p50", "p90", "p99"]
+_STAGES = (1, 2, 4, 8)
+# A replica is tried on at least so many requests, and on enough to fill it so many times.
+_LEAST_REQUESTS, _WAVES = 600, 4
+# Beside the best plan, those are shown that need up to so many times its devices.
+_RUNNERS_UP = 1.5
+
+
+class Goal(Struct, frozen=True, kw_only=True):
+    rate: float
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    # Which figure of each latency the targets bound.
+    statistic: Statistic = "p99"
+    max_devices: int
+
+    def missed_by(self, outcome: Outcome) -> str | None:
+        for name, spread, most_ms in (
+            ("the first token", outcome.ttft_ms, self.ttft_ms),
+            ("each later token", outcome.tpot_ms, self.tpot_ms),
+        ):
+            if spread and most_ms and (found_ms := getattr(spread, self.statistic)) > most_ms:
+                return f"{name} takes {found_ms:,.1f} ms"
+        return None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    chip: str
+    device_count: int
+    tp: int
+    pp: int
+    dp: int
+    ep: int
+    # Of one replica, under its share of the rate.
+    load: Outcome
+    # Of all the replicas.
+    capacity_requests_per_s: float
+    kv_cache_tokens: int | None
+    engine_flags: str
+
+
+class Rejection(Struct, frozen=True):
+    chip: str
+    layout: Layout
+    reason: str
+
+
+def _replica_layouts(deployment: Deployment, most: int) -> list[Layout]:
+    model = deployment.model
+    layouts = [
+        Layout(tp, pp, ep=ep)
+        for tp in model.tensor_splits()
+        for pp in _STAGES
+        for ep in ({1, tp} if model.experts >= tp else {1})
+        if tp * pp <= most and pp <= len(model.layers)
+    ]
+    return sorted(layouts, key=lambda layout: (layout.devices, layout.pp, layout.ep))
+
+
+def _fewest_replicas(replica: Deployment, load: Load, goal: Goal, most: int) -> Plan | str:
+    """With at most so many replicas of one layout; or why that cannot be."""
+    memory = account(replica)
+    if problem := start_problem(replica, memory):
+        return problem
+    cost, requests = StepCost(replica), load.requests
+    typical = sorted(requests, key=lambda each: each.prompt_tokens)[len(requests) // 2]
+    alone = [Request(typical.prompt_tokens, typical.output_tokens, prefix=typical.prefix)] * 3
+    alone_goal = structs.replace(goal, statistic="p50")
+    if missed := alone_goal.missed_by(simulate(cost, memory, Load(alone, concurrency=1))):
+        return f"Even for one request alone, {missed}."
+    capacity = capacity_per_s(cost, memory, requests)
+    if (low := math.floor(goal.rate / capacity) + 1) > most:
+        return f"One replica keeps up with {capacity:.3g} requests a second, so it takes {low}."
+    count = max(_LEAST_REQUESTS, _WAVES * fill(cost, memory, requests))
+    stream = Load(cycled(requests, count), goal.rate, seed=load.seed)
+
+    def outcome(replicas: int) -> Outcome:
+        return simulate(cost, memory, Load(stream.timed(every=replicas)))
+
+    # Look at ever longer strides for enough replicas, and then halve the last stride.
+    high, stride = low, 1
+    while missed := goal.missed_by(best := outcome(high)):
+        if high == most:
+            return f"With {most * replica.layout.devices} devices, {missed}."
+        low, high, stride = high + 1, min(high + stride, most), 2 * stride
+    while low < high:
+        middle = (low + high) // 2
+        if goal.missed_by(tried := outcome(middle)):
+            low = middle + 1
+        else:
+            high, best = middle, tried
+    layout = structs.replace(replica.layout, dp=high)
+    return Plan(
+        chip=replica.hardware.chip.name,
+        device_count=layout.devices,
+        **structs.asdict(layout),
+        load=structs.replace(best, rate=goal.rate / high),
+        capacity_requests_per_s=high * capacity,
+        kv_cache_tokens=memory.cache_tokens,
+        # The engine would deal the experts across all replicas, so each is a server of its own.
+        engine_flags=(replica if layout.ep > 1 else replace(replica, layout=layout)).engine_flags(),
+    )
+
+
+def try_layouts(deployment: Deployment, load: Load, goal: Goal) -> Iterator[Plan | Rejection]:
+    """Each layout of a replica that may be among the best. The deployment's own plays no part."""
+    deployment.require_length(load.longest.tokens)
+    most = goal.max_devices
+    for layout in _replica_layouts(deployment, most):
+        if layout.devices > most:
+            return
+        replica = replace(deployment, layout=layout)
+        found = _fewest_replicas(replica, load, goal, most // layout.devices)
+        if isinstance(found, Plan):
+            most = min(most, int(found.device_count * _RUNNERS_UP))
+            yield found
+        else:
+            yield Rejection(deployment.hardware.chip.name, layout, found)
+
+
+def ranked(plans: list[Plan]) -> list[Plan]:
+    """The fewest devices first, and among equals the most room for more load."""
+    return sorted(plans, key=lambda plan: (plan.device_count, -plan.capacity_requests_per_s))

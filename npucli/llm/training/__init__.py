@@ -1,0 +1,1 @@
+"""A training run: its memory and the time of its step."""

@@ -1,0 +1,1 @@
+"""Fitting `state/frameworks.toml` to published measurements, and scoring it on left-out models."""
