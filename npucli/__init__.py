@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from npucli.compiler.stored import save_model as save_model
     from npucli.errors import NpuError as NpuError
     from npucli.opening import open_server as open_server
+    from npucli.profiler.api import profile as profile
     from npucli.runtime.cache import ResultCache as ResultCache
     from npucli.runtime.checkpoint import Checkpoint as Checkpoint
     from npucli.runtime.context import Buffer as Buffer
@@ -33,6 +34,7 @@ _HOMES = {
     "load_graph": "compiler.api",
     "load_model": "compiler.stored",
     "open_server": "opening",
+    "profile": "profiler.api",
     "save_model": "compiler.stored",
 }
 __all__ = list(_HOMES)

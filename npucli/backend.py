@@ -11,15 +11,17 @@ import numpy as np
 import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from npucli.catalog.chips import load_chip
+from npucli.compiler.arguments import chip_of
 from npucli.compiler.frontend.importer import OnnxModel
+from npucli.compiler.frontend.structured import Given, flattened
 from npucli.compiler.host import require_host_memory
-from npucli.compiler.ir import invalid
+from npucli.compiler.ir import Graph, invalid
+from npucli.compiler.model import CompiledModel
 from npucli.compiler.options import Options
 from npucli.compiler.pipeline import compile_graph
 from npucli.compiler.symbolic.opening import OpenGraph
 from npucli.compiler.symbolic.variants import Variants
-from npucli.compiler.values import check_names, converted, fitted
+from npucli.compiler.values import fitted
 from npucli.ops.registry import LATEST_OPSET
 from npucli.ops.tensors import Array, Shape
 from npucli.runtime.engine import Engine, host_bytes
@@ -28,48 +30,79 @@ from npucli.text import counted
 
 
 class Prepared(BackendRep):
-    """A model that is compiled for its inputs' shapes when it meets them."""
+    """A model that is compiled when it meets its first inputs."""
 
     def __init__(self, model: OnnxModel, level: int, fallback: bool, exact: bool) -> None:
-        self._model, self._origin, self._exact = model, model.origin(fallback), exact
+        self._model, self._fallback, self._exact = model, fallback, exact
         self._options = Options(level=level, precision="fp32")
         self._variants: Variants | None = None
         self._weights = Weights()
         self._loaded: tuple[dict[str, Shape], Engine] | None = None
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Take a list or a dict of arrays. The result can be indexed by place or by name."""
-        values = fitted(self._model.inputs, self._by_name(inputs))
-        shapes = {name: array.shape for name, array in values.items()}
-        if self._variants is None:
-            graph = OpenGraph(self._origin.build(shapes, values), self._origin)
-            model = compile_graph(graph, load_chip("910B3"), self._options)
-            self._variants = Variants(replace(model, source=graph))
-        if self._loaded is None or self._loaded[0] != shapes:
-            self._loaded, model = None, self._variants.fit(values)
-            self._weights.keep_only(constants := model.graph.constants())
-            needed = host_bytes([model], constants, self._weights, self._exact)
-            require_host_memory(needed, model.graph.name)
-            self._loaded = shapes, Engine(model, exact=self._exact, weights=self._weights)
-        outputs = self._loaded[1].run(values)
+        """Take a list or a dict of arrays. The result can be indexed by place or by name.
+
+        A sequence is a list of arrays, and an optional value that is empty is None.
+        """
+        named = self._by_name(inputs)
+        outputs: Mapping[str, Any] = (
+            self._run_structured(named) if self._model.structured else self._run(named)
+        )
         return namedtupledict("Outputs", list(outputs))(*outputs.values())
 
-    def _by_name(self, inputs: Any) -> dict[str, Array]:
-        types = {entry.name: entry.dtype for entry in self._model.inputs}
-        if not isinstance(inputs, Mapping):
-            arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(arrays) != len(types):
-                message = f"The model takes {counted(len(types), 'input')}, not {len(arrays)}."
-                raise invalid("missing_input", message, f"Give: {', '.join(types)}.")
-            inputs = dict(zip(types, arrays, strict=True))
-        check_names(list(inputs), list(types))
-        return {name: converted(name, _array(value), types[name]) for name, value in inputs.items()}
+    def _run(self, named: Mapping[str, Any]) -> Mapping[str, Array]:
+        values = fitted(self._model.inputs, {name: _array(value) for name, value in named.items()})
+        shapes = {name: array.shape for name, array in values.items()}
+        if self._variants is None:
+            origin = self._model.origin(self._fallback)
+            self._variants = Variants(
+                self._compiled(OpenGraph(origin.build(shapes, values), origin))
+            )
+        if self._loaded is None or self._loaded[0] != shapes:
+            self._loaded = None  # What was loaded is gone, even if this fails.
+            self._loaded = shapes, self._engine(self._variants.fit(values))
+        return self._loaded[1].run(values)
+
+    def _run_structured(self, named: Mapping[str, Any]) -> Mapping[str, Given]:
+        kinds = self._model.structured
+        plain = [entry for entry in self._model.inputs if entry.name not in kinds]
+        values: dict[str, Given] = {
+            name: _structured(named[name]) for name in named if name in kinds
+        }
+        values |= fitted(plain, {name: _array(named[name]) for name in named if name not in kinds})
+        flat = flattened(self._model, values, self._fallback)
+        return flat.assembled(self._engine(self._compiled(flat.graph)).run(flat.feeds))
+
+    def _compiled(self, graph: Graph) -> CompiledModel:
+        return replace(compile_graph(graph, chip_of(None), self._options), source=graph)
+
+    def _engine(self, model: CompiledModel) -> Engine:
+        self._weights.keep_only(constants := model.graph.constants())
+        needed = host_bytes([model], constants, self._weights, self._exact)
+        require_host_memory(needed, model.graph.name)
+        return Engine(model, exact=self._exact, weights=self._weights)
+
+    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
+        if isinstance(inputs, Mapping):
+            return inputs
+        names = [entry.name for entry in self._model.inputs]
+        values = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if len(values) != len(names):
+            message = f"The model takes {counted(len(names), 'input')}, not {len(values)}."
+            raise invalid("missing_input", message, f"Give: {', '.join(names)}.")
+        return dict(zip(names, values, strict=True))
 
 
 def _array(value: Any) -> Array:
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     return np.asarray(value)
+
+
+def _structured(value: Any) -> Given:
+    if isinstance(value, list | tuple):
+        return [_array(item) for item in value]
+    return None if value is None else _array(value)
 
 
 class NpuBackend(Backend):

@@ -7,8 +7,8 @@ from typing import get_args
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from npucli.catalog.chips import Chip, load_chip
-from npucli.compiler.arguments import array_of, choice, require_kind, whole_number
+from npucli.catalog.chips import Chip
+from npucli.compiler.arguments import array_of, chip_of, choice, require_kind, whole_number
 from npucli.compiler.codegen import Tiling
 from npucli.compiler.ir import Graph, Tensor, invalid
 from npucli.compiler.model import CompiledModel
@@ -21,8 +21,6 @@ from npucli.compiler.values import check_names, checked_shape, element_type
 from npucli.host.outputs import tracking_files
 from npucli.ops.registry import Preference
 from npucli.ops.tensors import DType
-
-DEFAULT_CHIP = "910B3"
 
 
 def load_graph(
@@ -40,20 +38,14 @@ def load_graph(
     another type than the model's is converted on the device. `sample_inputs` give the shapes to
     begin with, and the values from which to estimate the shapes that depend on data.
     """
-    require_kind("model_path", model_path, str | os.PathLike, "Give a path, or a model's name.")
-    by_name = {"input_shapes": input_shapes, "input_types": input_types}
-    for name, given in {**by_name, "sample_inputs": sample_inputs}.items():
+    for name, given in {"input_types": input_types, "sample_inputs": sample_inputs}.items():
         require_kind(name, given, Mapping | None, "Give a dict by the inputs' names.")
-    target = Target(
-        os.path.expanduser(model_path),
+    target = replace(
+        target_of(model_path, input_shapes, batch),
         inputs=[(name, array_of(name, value)) for name, value in (sample_inputs or {}).items()],
-        shapes={name: checked_shape(shape) for name, shape in (input_shapes or {}).items()},
-        batch=None if batch is None else whole_number("batch", batch),
         fallback=fallback,
         may_stay_open=True,
     )
-    if target.batch is not None and target.batch < 1:
-        raise invalid("bad_shape", f"The batch cannot be {batch}.", "Give 1 or more.")
     with tracking_files() as files:
         source = open_target(target)
     if source.compiled is not None:
@@ -73,6 +65,22 @@ def load_graph(
         _retyped(graph, types)
     graph.files = frozenset(files.inputs)
     return graph
+
+
+def target_of(
+    model_path: str | os.PathLike[str],
+    input_shapes: Mapping[str, Sequence[int] | int] | None,
+    batch: int | None,
+) -> Target:
+    require_kind("model_path", model_path, str | os.PathLike, "Give a path, or a model's name.")
+    require_kind("input_shapes", input_shapes, Mapping | None, "Give a dict by the inputs' names.")
+    if batch is not None and whole_number("batch", batch) < 1:
+        raise invalid("bad_shape", f"The batch cannot be {batch}.", "Give 1 or more.")
+    return Target(
+        os.path.expanduser(model_path),
+        shapes={name: checked_shape(shape) for name, shape in (input_shapes or {}).items()},
+        batch=None if batch is None else int(batch),
+    )
 
 
 def _left_open(origin: Origin, target: Target, types: Mapping[str, DType]) -> Origin | None:
@@ -119,6 +127,33 @@ def compile(
     Without a chip it is compiled for the 910B3, and again by an Executor that has another.
     """
     require_kind("graph", graph, Graph, "Give what npucli.load_graph returns.")
+    options = options_of(
+        optimization_level,
+        enable_fp16,
+        fusion_enabled,
+        tiling_strategy,
+        tiling_params,
+        precision=precision,
+        prefer=prefer,
+        disabled_passes=disabled_passes,
+    )
+    model = compile_tuned(graph, chip_of(chip), options)
+    if options.tiling and graph.sized:
+        model.schedule()  # A tiling that does not fit is refused now.
+    return replace(model, source=graph, portable=not chip)
+
+
+def options_of(
+    optimization_level: int = 3,
+    enable_fp16: bool = True,
+    fusion_enabled: bool = True,
+    tiling_strategy: str = "auto",
+    tiling_params: Mapping[str, int] | None = None,
+    *,
+    precision: Precision | None = None,
+    prefer: Preference = "speed",
+    disabled_passes: Iterable[str] = (),
+) -> Options:
     require_kind("tiling_params", tiling_params, Mapping | None, "Give tile_m, tile_n and tile_k.")
     strategy = choice("tiling strategy", tiling_strategy, ("auto", "manual", "custom"))
     if strategy != "auto" and not tiling_params:
@@ -128,15 +163,10 @@ def compile(
     left_out = [disabled_passes] if isinstance(disabled_passes, str) else disabled_passes
     tiles = {key: whole_number(key, size) for key, size in (tiling_params or {}).items()}
     precision = precision or ("fp16" if enable_fp16 else "fp32")
-    options = Options(
+    return Options(
         level=whole_number("optimization_level", optimization_level),
         precision=choice("precision", precision, get_args(Precision)),
         prefer=choice("preference", prefer, get_args(Preference)),
         disabled=frozenset([*left_out, *unfused]),
         tiling=Tiling.from_params(tiles) if tiles else None,
     )
-    chosen = chip if isinstance(chip, Chip) else load_chip(str(chip or DEFAULT_CHIP))
-    model = compile_tuned(graph, chosen, options)
-    if options.tiling and graph.sized:
-        model.schedule()  # A tiling that does not fit is refused now.
-    return replace(model, source=graph, portable=not chip)

@@ -1,14 +1,18 @@
 """Checks of what Python callers pass, so that a slip is an NpuError that names the argument."""
 
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from npucli.catalog.chips import Chip, load_chip
 from npucli.compiler.ir import invalid
 from npucli.errors import suggest
 from npucli.ops.tensors import Array
+
+DEFAULT_CHIP = "910B3"
 
 
 def require_kind(name: str, value: object, kind: Any, hint: str) -> None:
@@ -32,6 +36,10 @@ def choice(name: str, value: object, choices: Sequence[str]) -> Any:
         hint = f"{suggest(spelt, choices)}Choose among {', '.join(choices)}."
         raise invalid("bad_option", f"There is no {name} {value!r}.", hint)
     return spelt
+
+
+def chip_of(chip: Chip | str | os.PathLike[str] | None) -> Chip:
+    return chip if isinstance(chip, Chip) else load_chip(str(chip or DEFAULT_CHIP))
 
 
 def array_of(name: str, value: Any) -> Array:

@@ -22,7 +22,8 @@ _SHAPE_OPERAND_SIZE = 1024
 class Builder:
     """`samples` are input values, used only where a shape depends on data.
 
-    Without `observe`, such a shape raises DependsOnData instead.
+    Without `observe`, such a shape raises DependsOnData instead. With `once`, the graph is for the
+    samples alone, so their values may choose its nodes.
     """
 
     def __init__(
@@ -32,10 +33,12 @@ class Builder:
         opset: int = 21,
         samples: Mapping[str, Array] | None = None,
         observe: bool = True,
+        once: bool = False,
     ) -> None:
         self.graph = Graph(name)
         self.opset = opset
-        self._samples, self._observes = samples or {}, observe
+        self._samples = {} if samples is None else samples
+        self._observes, self._once = observe, once
         # Tensors that no graph input reaches.
         self._static: set[Tensor] = set()
         self._probed: dict[Tensor, Array] = {}
@@ -104,7 +107,7 @@ class Builder:
 
     def decide(self, tensor: Tensor) -> Array | None:
         """The value of a tensor that no input reaches, for choosing which nodes to add."""
-        if not self.is_static(tensor):
+        if not (self._once or self.is_static(tensor)):
             return None
         self.graph.decided.append(tensor)
         return self.probe(tensor)

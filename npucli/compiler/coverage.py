@@ -65,9 +65,9 @@ def _of_kernel(forms: list[Operator]) -> OperatorInfo:
 
 
 def _route(name: str, schema: onnx.defs.OpSchema) -> Route:
-    if name in CONTROL or name in sequences.OPERATORS or name == "Constant":
+    if name in CONTROL or name in sequences.OPERATORS or name in ("Constant", "SequenceMap"):
         return "compiler"
-    if name.startswith(("Sequence", "Optional")) or name.endswith(("Map", "DictVectorizer")):
+    if name.endswith(("Map", "DictVectorizer")):
         return "refused"  # Their operands or results are not tensors.
     if any(a.type == onnx.defs.OpSchema.AttrType.GRAPH for a in schema.attributes.values()):
         return "expansion" if _has_body(schema) else "refused"

@@ -119,6 +119,12 @@ class Source:
     # Of a model that can be built for other shapes.
     origin: Origin | None = None
 
+    @classmethod
+    def of(cls, graph: Graph, compiled: CompiledModel | None = None) -> "Source":
+        """A graph that is loaded already. It has the shapes that it has."""
+        target = Target(graph.name, operands=[tensor.shape for tensor in graph.inputs])
+        return cls(target, graph, _Inputs(), compiled)
+
     def compile(self, chip: Chip, options: Options) -> CompiledModel:
         if self.compiled is not None:
             return _agreeing(self.compiled, self.target, chip, options)

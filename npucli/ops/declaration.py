@@ -23,7 +23,7 @@ from npucli.text import counted
 # The newest opset of the default domain that the kernels were checked against.
 LATEST_OPSET = 29
 # The AI cores have no instructions for these, so arithmetic on them goes to the AI CPU.
-AI_CPU_TYPES = frozenset({"float64", "complex64", "complex128", "uint64"})
+AI_CPU_TYPES = frozenset({"float64", "complex64", "complex128", "uint64", "object"})
 # How NumPy and Python reject operands and attributes that make no sense.
 _REJECTIONS = (ValueError, LookupError, TypeError, ArithmeticError)
 
@@ -102,6 +102,8 @@ class Operator(Struct, frozen=True, kw_only=True):
     takes_out: bool
     # The values that the kernel implements, for attributes where it does not implement all.
     only: Mapping[str, Collection[object]]
+    # Whether its operands may be strings.
+    strings: bool = False
     # Its other implementations, each an Operator with a `choice`. The first that suits is taken.
     others: list["Operator"] = []
     choice: Choice = GENERAL
@@ -238,12 +240,13 @@ def operator(
     shape: ShapeRule,
     cost: Cost,
     only: Mapping[str, Collection[object]] | None = None,
+    strings: bool = False,
 ) -> Callable[[Kernel], Kernel]:
     """Register a kernel for `name` from opset `since` on, in place of any registered before."""
 
     def register(kernel: Kernel) -> Kernel:
         described = describe(name, since, shape, cost, kernel, only or {})
-        _OPERATORS.setdefault(name, {})[since] = described
+        _OPERATORS.setdefault(name, {})[since] = structs.replace(described, strings=strings)
         return kernel
 
     return register
@@ -351,6 +354,6 @@ def bind(
     call = Call(chosen, opset, tuple(inputs), filled, outputs)
     for index in range(chosen.min_inputs):
         call[index]
-    if any(operand.dtype.kind in "OUS" for operand in call.operands):
+    if not chosen.strings and any(operand.dtype.kind in "OUS" for operand in call.operands):
         raise Unsupported(f"The device kernel of {name} needs numbers, not strings.")
     return call

@@ -51,8 +51,14 @@ def advise(source: Source, placed: Placed) -> tuple[Advice, ...]:
 
 def at_batch(target: Target, batch: int) -> Target:
     """Another batch size, in the shapes that were given too."""
-    now = next(iter(target.shapes.values()), ())[:1]
-    shapes = {n: (batch, *s[1:]) if s and s[:1] == now else s for n, s in target.shapes.items()}
+    # A single size is a dimension's.
+    now = next((shape[0] for shape in target.shapes.values() if shape[1:]), None)
+    shapes = {
+        name: (batch, *shape[1:])
+        if (shape[0] == now if shape[1:] else "batch" in name.lower())
+        else shape
+        for name, shape in target.shapes.items()
+    }
     return replace(target, batch=batch, shapes=shapes)
 
 

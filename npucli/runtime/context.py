@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, DTypeLike
 
+from npucli.catalog.chips import Chip
 from npucli.compiler.arguments import array_of, require_kind, whole_number
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor
@@ -19,6 +20,7 @@ from npucli.compiler.values import checked_shape, element_type, fitted
 from npucli.driver.launch import Effect, Launch
 from npucli.errors import BadInput, NpuError
 from npucli.ops.tensors import Array, DType, Shape
+from npucli.runtime.private import private_server
 from npucli.runtime.streams import Queues, Span, Stream
 from npucli.server import Server, open_server
 from npucli.server.operations.contexts import Grant
@@ -79,6 +81,7 @@ class Context:
 
     `device_id` counts the devices that ASCEND_RT_VISIBLE_DEVICES leaves, unless `renumber` is off.
     The server is `server`, else the one in the file `state`, else the one that `npu` would use.
+    With `chip`, it is a private one with eight healthy chips of that kind.
     """
 
     def __init__(
@@ -87,10 +90,16 @@ class Context:
         *,
         state: str | os.PathLike[str] | None = None,
         server: Server | None = None,
+        chip: Chip | str | os.PathLike[str] | None = None,
         name: str = "python",
         renumber: bool = True,
     ) -> None:
         device_id = whole_number("device_id", device_id)
+        if chip is not None:
+            if server is not None or state is not None:
+                message = "A context with a chip has a server of its own."
+                raise BadInput("bad_usage", message, "Give chip, state or server, and only one.")
+            server, renumber = private_server(chip), False
         self.server = server or open_server(state)
         [device] = visible_devices(self.server, [device_id]) if renumber else [device_id]
         grant = self.server.contexts.open(device, name=name)

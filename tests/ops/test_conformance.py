@@ -11,8 +11,8 @@ from onnx import numpy_helper
 from npucli import backend
 from npucli.errors import BadInput
 
-# 2,114 of the 2,228 cases of onnx 1.24 pass. This leaves room for a newer release's operators.
-LEAST_SHARE = 0.9
+# Of the 2,228 cases of onnx 1.24. Its own reference evaluator passes 2,186.
+LEAST_PASSED = 2190
 RANDOM = ("test_bernoulli",)
 
 
@@ -21,6 +21,15 @@ def plain(value):
 
 
 def check(ours, expected, case):
+    if isinstance(expected, list):
+        assert isinstance(ours, list) and len(ours) == len(expected)
+        for pair in zip(ours, expected, strict=True):
+            check(*pair, case)
+        return
+    if expected is None:
+        assert ours is None
+        return
+    expected = np.asarray(plain(expected))
     assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind in "iubO":
         np.testing.assert_array_equal(ours, expected)
@@ -37,7 +46,7 @@ def outcome(case):
         for inputs, outputs in case.data_sets:
             results = prepared.run([plain(value) for value in inputs])
             for ours, expected in zip(results, outputs, strict=True):
-                check(ours, np.asarray(plain(expected)), case)
+                check(ours, expected, case)
     except BadInput as error:
         assert error.message and error.hint
         return "refused"
@@ -57,4 +66,4 @@ def test_node_cases_pass_or_are_refused():
         names[outcome(case)].append(case.name)
     print({result: len(group) for result, group in names.items()})
     assert names["wrong"] == []
-    assert len(names["passed"]) >= LEAST_SHARE * len(cases)
+    assert len(names["passed"]) >= LEAST_PASSED

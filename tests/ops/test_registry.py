@@ -64,7 +64,7 @@ def test_a_shape_may_depend_on_data():
         (Unsupported, "Add", 6, [tensor(2)] * 2, {}, "opset 7 or newer, not 6"),
         (Unsupported, "Relu", 13, [tensor(2)], {"leak": 1}, "no attribute 'leak'"),
         (Unsupported, "Gelu", 20, [tensor(2)], {"approximate": "x"}, "one of none, tanh, not x"),
-        (Unsupported, "Equal", 19, [tensor(2, dtype="object")] * 2, {}, "not strings"),
+        (Unsupported, "Less", 19, [tensor(2, dtype="object")] * 2, {}, "not strings"),
         (Mismatch, "Add", 13, [tensor(2)], {}, "needs input 1"),
         (Mismatch, "Add", 13, [tensor(2), tensor(3)], {}, r"\[2\] and \[3\] do not broadcast"),
         (Mismatch, "Add", 13, [tensor(2), tensor(2, dtype="int8")], {}, "one type"),

@@ -18,8 +18,8 @@ from npucli.compiler.calls import blaming
 from npucli.compiler.control import CONTROL, Block, Step
 from npucli.compiler.frontend import contrib, sequences
 from npucli.compiler.frontend.functions import function_body
-from npucli.compiler.frontend.parse import Parser, declared, in_order, opsets_of
-from npucli.compiler.frontend.sequences import Value
+from npucli.compiler.frontend.parse import Parser, declared, in_order, kind_of_value, opsets_of
+from npucli.compiler.frontend.sequences import Absent, Value
 from npucli.compiler.frontend.weights import element_type, read_model
 from npucli.compiler.ir import Graph, Tensor, collector_paused, invalid
 from npucli.compiler.signature import Declared, fix_shapes
@@ -42,6 +42,8 @@ class OnnxModel:
     outputs: dict[str, DType | None]
     steps: list[Step]
     constants: dict[str, Tensor]
+    # The kind of each input or output that is not a tensor.
+    structured: dict[str, str]
 
     @classmethod
     def open(cls, path: str) -> "OnnxModel":
@@ -70,6 +72,11 @@ class OnnxModel:
             outputs={n: element_type(c, f"Output {n!r}") if c else None for n, c in codes.items()},
             steps=in_order(steps, {*constants, *(entry.name for entry in inputs)}),
             constants=constants,
+            structured={
+                value.name: kind
+                for value in (*graph.input, *graph.output)
+                if (kind := kind_of_value(value)) not in ("tensor", "untyped")
+            },
         )
 
     @collector_paused()
@@ -81,16 +88,35 @@ class OnnxModel:
         fallback: bool = True,
         observe: bool = True,
     ) -> Graph:
+        self._require_tensors()
         builder = Builder(self.name, samples=samples, observe=observe)
         fixed = fix_shapes(self.inputs, shapes or {})
-        scope: Scope = {e.name: builder.input(e.name, fixed[e.name], e.dtype) for e in self.inputs}
+        inputs = {e.name: builder.input(e.name, fixed[e.name], e.dtype) for e in self.inputs}
+        outputs = self.add_to(builder, inputs, fallback)
+        return builder.finish({name: self._output(name, found) for name, found in outputs.items()})
+
+    def add_to(
+        self, builder: Builder, inputs: Mapping[str, Value], fallback: bool
+    ) -> dict[str, Value]:
+        """Add the model's nodes, and give its outputs."""
+        scope: Scope = dict(inputs)
         for name, stored in self.constants.items():
             unique = builder.graph.unique_name(name)
             scope[name] = Tensor(unique, stored.dtype, stored.shape, data=stored.data)
         _Importer(builder, fallback).add(self.steps, scope)
-        return builder.finish({name: self._output(name, scope) for name in self.outputs})
+        for name in self.outputs:
+            if name not in scope:
+                raise invalid("dangling_input", f"No node produces the model's output {name!r}.")
+        return {name: scope[name] for name in self.outputs}
+
+    def _require_tensors(self) -> None:
+        for name in (entry.name for entry in self.inputs if entry.name in self.structured):
+            kind = self.structured[name]
+            message = f"Input {name!r} is of the kind {kind}, and the device takes only tensors."
+            raise Unsupported(message, "Export the model with tensors as its inputs.")
 
     def origin(self, fallback: bool) -> Origin:
+        self._require_tensors()
         types = {entry.name: entry.dtype for entry in self.inputs}
 
         def build(shapes: Mapping[str, Shape], samples: Mapping[str, Array] | None) -> Graph:
@@ -99,10 +125,8 @@ class OnnxModel:
 
         return Origin(self.inputs, build)
 
-    def _output(self, name: str, scope: Scope) -> Tensor:
-        found, dtype = scope.get(name), self.outputs[name]
-        if found is None:
-            raise invalid("dangling_input", f"No node produces the model's output {name!r}.")
+    def _output(self, name: str, found: Value) -> Tensor:
+        dtype = self.outputs[name]
         if not isinstance(found, Tensor):
             message = f"Output {name!r} is a sequence, and the device gives only tensors."
             raise Unsupported(message, "Export the model with tensors as its outputs.")
@@ -143,6 +167,10 @@ class _Importer:
     def _step(self, step: Step, operands: list[Value | None], scope: Scope) -> Sequence[Value]:
         if step.op in sequences.OPERATORS:
             return [sequences.resolve(self.builder, step, operands)]
+        if step.op == "Identity" and operands and isinstance(operands[0], list | Absent):
+            return [operands[0]]
+        if step.op == "SequenceMap" and isinstance(body := step.attrs.get("body"), Block):
+            return sequences.mapped(step, operands, partial(self._inline, body, outer=scope))
         if step.op == "If" and (branch := self._decided_branch(step, operands)):
             return self._inline(branch, [], scope)
         if step.op == "Loop" and sequences.in_loop(step, operands):

@@ -11,7 +11,6 @@ from npucli.compiler.control import Block, Step
 from npucli.compiler.frontend.weights import element_type, read_sparse, read_tensor
 from npucli.compiler.ir import Tensor, invalid
 from npucli.compiler.signature import Declared
-from npucli.ops.registry import Unsupported
 
 _PLAIN_CONSTANTS = {"float": np.float32, "int": np.int64, "string": object}
 
@@ -24,11 +23,14 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
+def kind_of_value(value: onnx.ValueInfoProto) -> str:
+    """Such as "tensor", "sequence" or "optional"."""
+    return str(value.type.WhichOneof("value") or "untyped").removesuffix("_type")
+
+
 def declared(value: onnx.ValueInfoProto) -> Declared:
-    if not value.type.HasField("tensor_type"):
-        kind = str(value.type.WhichOneof("value") or "untyped").removesuffix("_type")
-        message = f"Input {value.name!r} is of the kind {kind}, and the device takes only tensors."
-        raise Unsupported(message, "Export the model with tensors as its inputs.")
+    if kind_of_value(value) != "tensor":
+        return Declared(value.name, np.dtype(object), None)
     kind_of = value.type.tensor_type
     sizes = tuple(
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param
@@ -103,6 +105,8 @@ class Parser:
                 return read_sparse(attribute.sparse_tensor, self.model_path).value()
             case AttributeProto.GRAPH:
                 return self._body(attribute.g)
+            case AttributeProto.TYPE_PROTO:  # Of an empty Optional, where nothing depends on it.
+                return str(attribute.tp)
             case AttributeProto.INT | AttributeProto.INTS:
                 return onnx.helper.get_attribute_value(attribute)
             case AttributeProto.FLOAT | AttributeProto.FLOATS:

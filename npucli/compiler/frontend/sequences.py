@@ -1,4 +1,4 @@
-"""ONNX's sequences, which exporters use for Python lists. They are resolved while importing."""
+"""ONNX's sequences and optionals, for Python's lists and None. Importing resolves them."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,11 +11,17 @@ from npucli.compiler.ir import Tensor
 from npucli.ops.registry import Mismatch, Unsupported, require
 from npucli.ops.tensors import Array
 
-Value = Tensor | list[Tensor]
+
+class Absent:
+    """An optional that holds nothing. One that holds something is that value itself."""
+
+
+Value = Tensor | list[Tensor] | Absent
 
 OPERATORS = frozenset(
     {"SequenceEmpty", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceAt"}
     | {"SequenceLength", "SplitToSequence", "ConcatFromSequence"}
+    | {"Optional", "OptionalHasElement", "OptionalGetElement"}
 )
 _MAX_UNROLLED = 4096
 
@@ -32,6 +38,12 @@ def resolve(builder: Builder, step: Step, operands: Sequence[Value | None]) -> V
     with blaming(step):
         if step.op in ("SequenceEmpty", "SequenceConstruct"):
             return [tensor(operand) for operand in operands]
+        if step.op == "OptionalHasElement":
+            return builder.constant(isinstance(first, Tensor | list), step.outputs[0])
+        if step.op in ("Optional", "OptionalGetElement"):
+            there = isinstance(first, Tensor | list)
+            require(there or step.op == "Optional", "It needs a value", "an empty optional")
+            return Absent() if first is None else first
         if step.op == "SplitToSequence":
             return _split(builder, step, tensor(first), _known(builder, second))
         if not isinstance(first, list):
@@ -53,7 +65,7 @@ def in_loop(step: Step, operands: Sequence[Value | None]) -> bool:
     """Whether a Loop carries, reads or makes a sequence."""
     body = step.attrs.get("body")
     return isinstance(body, Block) and (
-        any(isinstance(operand, list) for operand in operands)
+        any(isinstance(operand, list | Absent) for operand in operands)
         or any(inner.op in OPERATORS for inner in body.steps)
     )
 
@@ -71,7 +83,7 @@ def unrolled(
         fits = 2 <= len(own) == len(body.inputs) <= len(body.outputs) + 1
         require(fits, "Its operands must match its body's inputs and outputs", len(own))
         count, condition, *given = own
-        carried = [value if isinstance(value, list) else tensor(value) for value in given]
+        carried = [tensor(value) if value is None else value for value in given]
         trips, going = _known(builder, count), _known(builder, condition)
         rows: list[list[Value]] = []
         while (going is None or going.all()) and (trips is None or (len(rows) < trips).all()):
@@ -84,6 +96,23 @@ def unrolled(
             carried = results[: len(carried)]
         columns = ([tensor(value) for value in column] for column in zip(*rows, strict=True))
         return [*carried, *(_concat(builder, step, parts, 0, new_axis=True) for parts in columns)]
+
+
+def mapped(
+    step: Step,
+    operands: Sequence[Value | None],
+    run_body: Callable[[list[Value | None]], list[Value]],
+) -> list[Value]:
+    """SequenceMap: its body once for each item. An operand that is a tensor goes to all of them."""
+    own = operands[: len(operands) - len(step.attrs["captures"])]
+    with blaming(step):
+        lengths = {len(operand) for operand in own if isinstance(operand, list)}
+        require(len(lengths) == 1, "Its sequences must have one length", sorted(lengths))
+        rows = [
+            run_body([operand[n] if isinstance(operand, list) else operand for operand in own])
+            for n in range(lengths.pop())
+        ]
+        return [[tensor(row[place]) for row in rows] for place in range(len(step.outputs))]
 
 
 def _known(builder: Builder, value: Value | None) -> Array | None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from npucli.compiler.ir import Graph, Tensor
-from npucli.compiler.signature import Declared
+from npucli.compiler.signature import Declared, fix_shapes
 from npucli.compiler.symbolic.examples import Shapes, examples
 from npucli.compiler.symbolic.program import ShapeProgram
 from npucli.errors import BadInput
@@ -29,12 +29,25 @@ class OpenGraph(Graph):
         vars(self).update(vars(graph))
         self.origin, self.program = origin, program
         self.history, self.decided = [], []
-        # A graph that its user has rewritten since is no longer what the origin would give.
         self.opened_at = self.revision
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{e.name}: {e.dtype.name}{e}" for e in self.origin.inputs)
         return f"<Graph {self.name!r}: {inputs}>"
+
+
+def origin_of(graph: Graph | None) -> Origin | None:
+    """A graph that its user has rewritten is no longer what its origin would give."""
+    is_intact = isinstance(graph, OpenGraph) and graph.revision == graph.opened_at
+    return graph.origin if isinstance(graph, OpenGraph) and is_intact else None
+
+
+def resized(graph: Graph, given: Mapping[str, Shape], batch: int | None) -> Graph:
+    origin = origin_of(graph)
+    shapes = fix_shapes(
+        origin.inputs if origin else [*map(Declared.of, graph.inputs)], given, batch
+    )
+    return origin.build(shapes, {}) if origin else graph
 
 
 def at_example(origin: Origin, first: Shapes, second: Shapes) -> OpenGraph | None:

@@ -5,11 +5,12 @@ from dataclasses import replace
 from itertools import chain
 
 from npucli.compiler import tunings
+from npucli.compiler.ir import invalid
 from npucli.compiler.model import CompiledModel
 from npucli.compiler.pipeline import compile_graph
 from npucli.compiler.signature import Declared, fix_shapes
 from npucli.compiler.symbolic.examples import examples
-from npucli.compiler.symbolic.opening import OpenGraph, at_example
+from npucli.compiler.symbolic.opening import OpenGraph, at_example, origin_of
 from npucli.compiler.symbolic.template import Template
 from npucli.ops.tensors import Array, DependsOnData, Shape
 
@@ -23,14 +24,16 @@ class Variants:
     def __init__(self, model: CompiledModel) -> None:
         self._model = model
         source = model.source
-        is_open = isinstance(source, OpenGraph) and source.revision == source.opened_at
-        self._origin = source.origin if is_open and isinstance(source, OpenGraph) else None
+        self._origin = origin_of(source)
         self._templates: list[Template] = []
         self._tried: set[Hashable] = set()
         self._depends_on_data = False
         self._fixed: dict[Hashable, CompiledModel] = {}
         # How often the passes have run for this model.
         self.compilations = 1
+        if not (self._origin or model.graph.sized):
+            message = f"{model.graph.name} was rewritten, so its sizes can no longer change."
+            raise invalid("missing_input", message, "Give load_graph input_shapes.")
         if model.graph.sized:
             self._fixed[tuple(tensor.shape for tensor in model.graph.inputs)] = model
         elif isinstance(source, OpenGraph) and source.program:

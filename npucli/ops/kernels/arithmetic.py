@@ -28,7 +28,7 @@ def _unary(name: str, ufunc: np.ufunc, shape: ShapeRule, cost: Cost) -> None:
 
 
 def _binary(name: str, ufunc: np.ufunc, shape: ShapeRule) -> None:
-    @operator(name, since=7, shape=shape, cost=elementwise())
+    @operator(name, since=7, shape=shape, cost=elementwise(), strings=name == "Equal")
     def kernel(a: Array, b: Array, *, out: Array | None = None) -> Array:
         return ufunc(a, b, out=out)
 

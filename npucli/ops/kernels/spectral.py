@@ -5,7 +5,7 @@ import numpy as np
 from npucli.ops.costs import ai_cpu
 from npucli.ops.declaration import Call, operator, require
 from npucli.ops.rules import axis_index
-from npucli.ops.tensors import Array, TensorType
+from npucli.ops.tensors import Array, TensorType, onnx_dtype
 
 # Five operations for each of the ten or so levels of a fast transform.
 _TRANSFORM = ai_cpu(50)
@@ -90,3 +90,28 @@ def _determinant_shape(call: Call) -> TensorType:
 @operator("Det", since=11, shape=_determinant_shape, cost=ai_cpu(10))
 def determinant(x: Array) -> Array:
     return np.linalg.det(x)
+
+
+def _mel_shape(call: Call) -> TensorType:
+    bands, length = (int(call[index].known().item()) for index in (0, 1))
+    return TensorType(onnx_dtype(call.attrs["output_datatype"]), (length // 2 + 1, bands))
+
+
+@operator("MelWeightMatrix", since=17, shape=_mel_shape, cost=ai_cpu(4))
+def mel_weights(
+    bands: Array,
+    length: Array,
+    rate: Array,
+    low_hz: Array,
+    high_hz: Array,
+    *,
+    output_datatype: int = 1,
+) -> Array:
+    """Triangles over the spectrum's bins, whose corners are evenly spaced on the mel scale."""
+    count, bins = int(bands.item()), np.arange(int(length.item()) // 2 + 1)[:, None]
+    low, high = (np.log10(1 + hertz.item() / 700) for hertz in (low_hz, high_hz))
+    corners_hz = 700 * (10 ** np.linspace(low, high, count + 2, endpoint=False) - 1)
+    corners = (length.item() + 1) * corners_hz // rate.item()
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
+    return np.where(bins == peak, 1, np.maximum(slopes, 0)).astype(onnx_dtype(output_datatype))
