@@ -14,10 +14,10 @@ def test_lists_every_standard_operator_and_where_it_runs(blank):
         "Conv": "cube",
         "Relu": "vector",
         "NonZero": "aicpu",
-        "DeformConv": "host",
+        "ImageDecoder": "host",
         "Loop": "compiler",
         "SoftmaxCrossEntropyLoss": "expansion",
-        "OptionalGetElement": "refused",
+        "ai.onnx.ml.ZipMap": "refused",
     }
     assert expected.items() <= places.items()
     assert not blank.state.exists()

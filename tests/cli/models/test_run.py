@@ -199,7 +199,7 @@ def test_overflow_and_fallback_are_told(npu):
     onnx.save(
         onnx.parser.parse_model(
             """<ir_version: 9, opset_import: ["ai.onnx.ml": 3]> g (float[4] x) => (float[4] y) {
-                [split] y = ai.onnx.ml.Binarizer<threshold=0.0>(x) }"""
+                [split] y = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(x) }"""
         ),
         "odd.onnx",
     )
