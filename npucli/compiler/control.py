@@ -13,6 +13,7 @@ from msgspec import Struct
 from npucli.compiler.calls import bind, blaming, own_operator
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Node
+from npucli.compiler.prediction import Predictor
 from npucli.ops import work
 from npucli.ops.registry import Call, Cost, Mismatch, Outputs, Preference, Unsupported, require
 from npucli.ops.tensors import Array, DependsOnData, TensorType
@@ -54,22 +55,37 @@ class Block(Struct, frozen=True):
         return [name for name in dict.fromkeys(read) if name not in own]
 
 
-_log: ContextVar[list[tuple[str, work.Work]] | None] = ContextVar("steps", default=None)
+class _Log(Struct, frozen=True):
+    predictor: Predictor
+    steps: list[tuple[str, work.Work]] = []
+
+
+_log: ContextVar[_Log | None] = ContextVar("steps", default=None)
 
 
 def run_eagerly(
-    node: Node, operands: Sequence[TensorType | None], prefer: Preference = "speed"
+    node: Node,
+    operands: Sequence[TensorType | None],
+    prefer: Preference = "speed",
+    predictor: Predictor | None = None,
 ) -> tuple[list[Array], Steps]:
     """Run a node on operands of any shape. For control flow, also say what its body did."""
-    log: list[tuple[str, work.Work]] = []
+    log = _Log(predictor or Predictor())
     token = _log.set(log)
     try:
         call = bind(
             node.op, node.opset, operands, node.attrs, len(node.outputs), on_host=node.on_host
         )
-        return _run(call.choose(prefer)), tuple(log)
+        return _run(call.choose(prefer)), tuple(log.steps)
     finally:
         _log.reset(token)
+
+
+def _decided(branch: Block, condition: Array) -> bool:
+    taken = bool(_scalar(condition, "The condition"))
+    if (log := _log.get()) is not None:
+        log.steps.append(log.predictor.decide(branch, taken))
+    return taken
 
 
 def _run(call: Call) -> list[Array]:
@@ -119,7 +135,7 @@ def _run_block(
                 results = _run(call)
         values.update(zip(step.outputs, results, strict=True))
         if log is not None and step.op not in CONTROL:
-            log.append((step.op, call.work([TensorType.of(result) for result in results])))
+            log.steps.append((step.op, call.work([TensorType.of(result) for result in results])))
     return [values[name] for name in block.outputs]
 
 
@@ -142,7 +158,7 @@ def _if(
     fallback: bool,
 ) -> list[Array]:
     (condition,), outer = _split(arrays, captures)
-    branch = then_branch if _scalar(condition, "The condition") else else_branch
+    branch = then_branch if _decided(then_branch, condition) else else_branch
     return _run_block(branch, [], outer, call)
 
 
@@ -173,7 +189,7 @@ def _loop(
             break
         arguments = [np.array(number, np.int64), np.array(True), *carried]
         again, *results = _run_block(body, arguments, outer, call)
-        going = condition is None or bool(_scalar(again, "The condition"))
+        going = condition is None or _decided(body, again)
         rows.append(results[len(carried) :])
         carried = results[: len(carried)]
     return [*carried, *_stacked(body, rows, 1 + len(carried))]

@@ -13,6 +13,7 @@ from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Node, Tensor
 from npucli.compiler.kernels import Kernel, body_kernels
 from npucli.compiler.model import CompiledModel
+from npucli.compiler.prediction import Predictor
 from npucli.driver.launch import Launch
 from npucli.errors import BadInput
 from npucli.ops.tensors import Array, TensorType, is_half, widen
@@ -66,6 +67,7 @@ class Engine:
             require_host_memory(needed, model.graph.name)
         self.model: CompiledModel = model
         self.arena: Arena = Arena(model, exact, replacing.arena if replacing else None)
+        self.predictor: Predictor = replacing.predictor if replacing else Predictor()
         self._weight_overflow: Overflow | None = None
         self.weight_digests: dict[Tensor, bytes] = {}
         for tensor in self._constants:
@@ -149,7 +151,7 @@ class Engine:
             None if t is None or a is None else TensorType(t.dtype, a.shape, a)
             for t, a in zip(node.inputs, arrays, strict=True)
         ]
-        results, steps = run_eagerly(node, types, self.model.options.prefer)
+        results, steps = run_eagerly(node, types, self.model.options.prefer, self.predictor)
         call = bind(node.op, node.opset, types, node.attrs, len(results), on_host=node.on_host)
         work = call.choose(self.model.options.prefer).work(
             [TensorType.of(result) for result in results]

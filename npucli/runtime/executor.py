@@ -15,6 +15,7 @@ from npucli.compiler.arguments import array_of, choice, require_kind, whole_numb
 from npucli.compiler.codegen import schedule_ranks
 from npucli.compiler.kernels import Kernel
 from npucli.compiler.model import CompiledModel
+from npucli.compiler.prediction import Prediction
 from npucli.compiler.sharding import Mode, ShardedModel
 from npucli.compiler.symbolic.variants import Variants
 from npucli.compiler.targets import for_chip
@@ -322,6 +323,7 @@ class Executor:
             trace=self._tracer.steps(first, self._residence.held[0].values())
             if self._tracer
             else None,
+            prediction=Prediction.of(first.steps),
             requests=requests,
             compilations=self._variants.compilations,
         )

@@ -46,6 +46,8 @@ class KernelLauncher:
         self.first = 0
         self.launches = self.cache_hits = self.cached_bytes = 0
         self.replayed: list[str] = []
+        # The types of the steps that branches and loops took.
+        self.steps: list[str] = []
         self._accounted = 0
         # An error that is reported before any work hits the first kernel.
         self._early_soft_error = self.launch.soft_error
@@ -97,6 +99,7 @@ class KernelLauncher:
                 self.launches += kernel.work.unit != "none"
             else:
                 self._note_launches(index, launches)
+                self.steps += [part.type for part in launches]
                 self.launches += sum(part.unit != "none" for part in launches)
         if self.observer:
             self.observer(kernel, [engine.arena.read(tensor) for tensor in kernel.outputs])

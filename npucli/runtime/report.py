@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from npucli.compiler.prediction import Prediction
 from npucli.runtime.overflow import Overflow
 
 
@@ -46,6 +47,8 @@ class RunReport(Struct, frozen=True, kw_only=True):
     # The kernel at which a checkpoint let the run begin.
     resumed_at: str | None
     trace: list[TraceStep] | None
+    # Of If and Loop. None if the run had no such decision.
+    prediction: Prediction | None = None
     # How many requests ran together in it.
     requests: int = 1
     # How often the executor's model has been through the compiler's passes.

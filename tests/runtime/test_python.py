@@ -35,7 +35,9 @@ def test_importing_the_package_loads_nothing_else():
     script = (
         "import sys, npucli; print([m for m in sys.modules if m.startswith(('npucli.', 'numpy'))])"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "['npucli.version']\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True) == "['npucli.version']\n"
+    )
     assert all(getattr(npucli, name) for name in npucli.__all__)
 
 
