@@ -22,16 +22,16 @@ class Item(Struct, frozen=True):
 
 # In the order in which they are printed.
 _ITEMS = {
-    "driver": Item(1, ("software",)),
+    "driver": Item(1, ("launch",)),
     "device": Item(1, ("sensors", "events")),
     "network": Item(2, ("link",)),
     "signalQuality": Item(2, ("link",)),
     "hbm": Item(3, ("memory",)),
-    "bandwidth": Item(2, ("software", "link")),
-    "aiflops": Item(2, ("software", "sensors")),
+    "bandwidth": Item(2, ("launch", "link")),
+    "aiflops": Item(2, ("launch", "sensors")),
     "hbmStress": Item(3, ("memory", "stress")),
     "bandwidthStress": Item(2, ("link", "stress")),
-    "aicore": Item(2, ("software", "cores")),
+    "aicore": Item(2, ("launch", "cores")),
     "edp": Item(1, ("stress",)),
     "tdp": Item(1, ("stress",)),
 }

@@ -1,0 +1,138 @@
+"""A node's system programs: what they print, and what they do to the node."""
+
+import base64
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+def commands(npu):
+    return [(entry["name"], entry["message"]) for entry in npu.json("log")["entries"]]
+
+
+def test_services_have_a_state_and_systemd_s_exit_codes(either):
+    found = either.each(
+        "systemctl is-active kubelet",
+        "sudo systemctl stop kubelet.service",
+        "systemctl is-active kubelet",
+        "systemctl is-active no-such-unit",
+        "systemctl restart no-such-unit",
+        "systemctl status no-such-unit",
+        "sudo test -e /nothing",
+        "journalctl -u kubelet -n 1 -o cat",
+    )
+    assert [code for code, _ in found] == [0, 0, 3, 3, 5, 4, 1, 0]
+    assert found[-1][1].startswith("Stopped kubelet")
+    assert either.npu.fails(5, "job start train -i 0 --virtual")["code"] == "service_stopped"
+    assert not either.npu.json("nodes")["nodes"][0]["schedulable"]
+
+
+@pytest.mark.parametrize(
+    "command", ["/sbin/reboot", "systemctl reboot", "shutdown -r now", "ipmitool power cycle"]
+)
+def test_a_reboot_brings_back_a_card_and_the_services(shell, command):
+    shell.npu.ok("inject card-drop -i 3")
+    count = "echo $(lspci -d 19e5:d802 | wc -l) $(ls /dev/davinci[0-9] | wc -l)"
+    script = f"systemctl stop docker; {count}; {command} >/dev/null; {count}; uptime -p"
+    assert shell(f"{script}; systemctl is-active docker") == "7 7\n8 8\nup 5 minutes\nactive\n"
+    found = shell.each("dmesg | grep -c 0000:82:00.0", "journalctl -k -b -1 | grep -c 0000:82:00.0")
+    assert [int(text) > 0 for _, text in found] == [False, True]
+
+
+def test_a_node_that_is_off_takes_no_login(shell):
+    assert shell("poweroff; ipmitool power status") == "Chassis Power is off\n"
+    assert shell.run("true").returncode == 5
+
+
+def test_the_driver_unloads_only_when_idle(shell):
+    shell.npu.ok("job start train -i 0 --virtual")
+    found = shell.each(
+        "rmmod drv_pcie_host",
+        "pkill train && modprobe -r drv_pcie_host",
+        "lsmod | grep drv_davinci",
+        "npu-smi info",
+        "ls /dev/davinci0",
+        "modprobe drv_pcie_host && npu-smi info && test -c /dev/davinci0",
+    )
+    assert [bool(code) for code, _ in found] == [True, False, True, True, True, False]
+
+
+def test_a_webhook_is_recorded_and_all_else_fails_aloud(either):
+    page = "curl -sf -o /dev/null -w '%{http_code}' -H 'A: b' -d @- https://u:pw@pager.invalid/x"
+    found = either.each(
+        f"echo help | {page}",
+        "curl https://pager.invalid/",
+        "kubectl drain node-0",
+        "docker ps",
+        "npu-smi info -t sensors -i 0",
+    )
+    assert found[0] == (0, "200")
+    assert all(code == 1 and "not simulated" in text for code, text in found[1:])
+    assert "--kubernetes" in found[2][1]
+    logged = commands(either.npu)
+    assert ("webhook", "called the webhook https://pager.invalid/x") in logged
+    assert ("not-simulated", "not simulated: docker ps") in logged
+
+
+def test_ssh_and_scp_reach_the_other_nodes(cluster):
+    cluster.npu.ok("inject card-drop -i 3 --node node-1")
+    found = cluster.each(
+        "for n in 0 1 2; do ssh -o A=b root@node-$n 'hostname; lspci | grep -c d802'; done",
+        "echo sent | ssh 10.0.0.3 'cat >/tmp/note; exit 7'",
+        "cat /tmp/note",
+        "scp node-2:/tmp/no* node-1:/tmp/copy && scp node-1:/tmp/copy . && cat copy",
+        "scp node-2:/tmp/nothing .",
+        "ipmitool -H node-2-bmc power off >/dev/null; ssh node-2 true",
+        "ping -c 1 node-2",
+    )
+    assert found[0] == (0, "node-0\n8\nnode-1\n7\nnode-2\n8\n")
+    assert [code for code, _ in found[1:]] == [7, 1, 0, 2, 255, 1]
+    assert found[3][1] == "sent\n"
+
+
+def test_hccl_test_shows_a_degraded_link_between_nodes(cluster):
+    test = "/usr/local/Ascend/ascend-toolkit/latest/tools/hccl_test/bin/all_reduce_test"
+    command = (
+        f"printf 'node-0:8\\nnode-2:8\\n' >hosts; mpirun -f hosts -n 16 {test} -b 1G -e 1G -p 8"
+    )
+
+    def rate():
+        return float(cluster(command).splitlines()[-1].split("|")[2])
+
+    healthy = rate()
+    cluster.npu.ok("inject link-degraded -i 4 --node node-2")
+    assert rate() < healthy / 2
+    cluster.npu.ok("inject link-down -i 4 --node node-2")
+    assert cluster.each(command)[0][0] == 1
+
+
+def test_hccn_conf_follows_the_setters_and_is_applied_by_recovery(shell):
+    script = """
+        cp /etc/hccn.conf saved
+        hccn_tool -i 2 -ip -s address 203.0.113.9 netmask 255.255.255.0 >/dev/null
+        grep address_2 /etc/hccn.conf; hccn_tool -i 2 -net_health -g
+        cp saved /etc/hccn.conf; hccn_tool -a -cfg recovery >/dev/null
+        hccn_tool -i 2 -net_health -g
+    """
+    assert shell(script).splitlines() == [
+        "address_2=203.0.113.9",
+        "net health status: Unreachable",
+        "net health status: Success",
+    ]
+
+
+def test_the_firmware_package_mends_a_mismatch(shell):
+    shell.npu.ok("inject fw-mismatch -i 4")
+    found = shell.each("ascend-dmi -c", "/opt/packages/*.run --upgrade", "ascend-dmi -c")
+    assert [code for code, _ in found] == [1, 0, 0]
+
+
+def test_a_tool_reads_files_with_the_script_s_rights(shell, tmp_path):
+    image = shell("cat /opt/packages/*.img | base64")
+    (tmp_path / "outside.img").write_bytes(base64.b64decode(image))
+    found = shell.each(
+        f"npu-smi upgrade -t mcu -i 0 -f {tmp_path}/outside.img",
+        f"upgrade-tool --device_index 0 --path {tmp_path}/outside.img",
+    )
+    assert all(code and "No such file" in text for code, text in found)
