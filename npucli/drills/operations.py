@@ -27,6 +27,7 @@ from npucli.units import DAY, SECOND, format_time
 from npucli.world import alerts, injection
 from npucli.world.clock import MAX_SPEED
 from npucli.world.jobs import make_virtual
+from npucli.world.monitor import monitor
 from npucli.world.simulation import Simulation
 from npucli.world.world import MONITOR_DOCUMENT
 
@@ -36,6 +37,7 @@ _DEBRIEF_DOCUMENT = "debrief"
 class Firing(Struct, frozen=True, kw_only=True):
     name: str
     severity: Severity
+    # Both are None with real tools, whose alerts have no such labels.
     device: int | None
     job: str | None
     summary: str
@@ -50,6 +52,7 @@ class DrillStatus(Struct, frozen=True, kw_only=True):
     # None unless it was chosen, and the name is told too. The debrief has both.
     seed: int | None
     mode: Mode
+    real_tools: bool = False
     # None in a live drill until its first alert.
     briefing: str | None
     time: str
@@ -74,6 +77,7 @@ class DrillOperations(Operations):
         is_named: bool = True,
         tells_seed: bool = False,
         virtual: bool = False,
+        real_tools: bool = False,
     ) -> DrillStatus:
         """Set a drill up. Commands then reach its server, until it ends."""
         local = self.local
@@ -93,6 +97,7 @@ class DrillOperations(Operations):
                 tells_seed=tells_seed and is_named,
                 after_us=after_us,
                 speed=speed,
+                real_tools=real_tools,
             )
             status = DrillOperations(server).status()
         local.follow()
@@ -127,14 +132,14 @@ class DrillOperations(Operations):
         with self._rehearsing() as (world, rehearsal):
             own = {fault.fault.name.lower(): fault.fault.name for fault in rehearsal.plan.faults}
             kind = NO_CAUSE if is_none else own.get(cause.strip().lower())
+            node = self.local.one_node(world)
             answer = rehearsal.answer = Answer(
                 kind or injection.find_fault(cause.strip()).name,
-                None if device is None else self.local.one_node(world).select_one(device),
+                None if device is None else node.select_one(device),
+                node.number,
             )
             devices = [] if answer.device is None else [answer.device]
-            self.local.one_node(world).record(
-                Answered(answer.cause), devices, f"answered {answer.cause}"
-            )
+            node.record(Answered(answer.cause), devices, f"answered {answer.cause}")
             return answer
 
     @operation(Role.DIRECTOR, outlasts_drill=True)
@@ -261,11 +266,13 @@ def _refuse_runbook(rehearsal: Rehearsal, doing: str) -> None:
 def _status(world: Simulation, rehearsal: Rehearsal) -> DrillStatus:
     plan, scenario = rehearsal.plan, rehearsal.plan.scenario
     is_paged = rehearsal.mode != "live" or staging.page_of(world, rehearsal) is not None
+    real_tools = monitor(world).real_tools
     is_told = rehearsal.mode != "runbook" and (rehearsal.is_named or is_paged)
     return DrillStatus(
         name=scenario.name if rehearsal.is_named else None,
         seed=plan.seed if rehearsal.tells_seed else None,
         mode=rehearsal.mode,
+        real_tools=real_tools,
         briefing=scenario.briefing if is_told else None,
         time=format_time(world.now_us),
         elapsed_s=round((world.now_us - rehearsal.staged_us) / SECOND, 1),
@@ -273,8 +280,8 @@ def _status(world: Simulation, rehearsal: Rehearsal) -> DrillStatus:
             Firing(
                 name=alert.name,
                 severity=alert.severity,
-                device=alert.device,
-                job=alert.job,
+                device=None if real_tools else alert.device,
+                job=None if real_tools else alert.job,
                 summary=alert.summary,
                 since=format_time(alert.fires_us),
             )

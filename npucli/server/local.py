@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from npucli.errors import NotReady, TaskFailed
+from npucli.server import real_tools
 from npucli.server.interface import Server
 from npucli.server.operation import Operation
 from npucli.server.session import Session
@@ -12,7 +14,15 @@ class LocalServer(Session, Server):
         self, node: str | None, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         with self.performing(node, operation.role, operation.title, operation.outlasts_drill):
-            return operation.body(operation.group(self), *args, **kwargs)
+            try:
+                result = operation.body(operation.group(self), *args, **kwargs)
+            except (NotReady, TaskFailed) as error:
+                error.hint = real_tools.WHERE_TO_LOOK if self.has_only_real_tools else error.hint
+                raise
+            if not self.has_only_real_tools:
+                return result
+            real_tools.refuse_verdict(operation)
+            return real_tools.without_advice(result)
 
     def address(self) -> dict[str, str]:
         return {"NPU_STATE": self.home, "NPU_SERVER": ""}

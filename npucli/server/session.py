@@ -32,6 +32,7 @@ class Session(Transactions):
         self._paid_queries: set[Query] = set()
         # In a world of several, the node that the operation under way is about.
         self._subject: str | None = None
+        self._is_real_tools_drill = False
 
     @contextmanager
     def performing(
@@ -83,6 +84,11 @@ class Session(Transactions):
             return Role.OPERATOR
         return caller.role
 
+    @property
+    def has_only_real_tools(self) -> bool:
+        """As of the last look at the world."""
+        return self._is_real_tools_drill and not self.caller.knows_drill
+
     def require(self, role: Role, doing: str) -> None:
         """Refuse a caller who lacks a role. `doing` is such as "see hidden causes"."""
         if self.caller.role < role:
@@ -113,6 +119,7 @@ class Session(Transactions):
         # A name that is wrong is refused by every command. A drill can be left under any.
         if self.node is not None and not world.is_monitored:
             world.numbers_of(self.node)
+        self._is_real_tools_drill = world.is_monitored and _has_real_tools(world)
         return world
 
     def named_nodes(self, world: World) -> list[int] | None:
@@ -163,3 +170,9 @@ class Session(Transactions):
                 self._paid_queries.clear()
                 world.run_until(world.now_us + monitor(world).query_us)
             self._paid_queries.add(query)
+
+
+def _has_real_tools(world: World) -> bool:
+    from npucli.world.monitor import monitor
+
+    return monitor(world).real_tools

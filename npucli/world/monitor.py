@@ -75,6 +75,8 @@ Observation = Read | Course | Progress
 class Monitor(Struct, kw_only=True):
     # Several people share the clock, so none of them may move it.
     is_live: bool = False
+    # Operators get what a real node gives: no verdict, no advice, and only real labels.
+    real_tools: bool = False
     alerts: list[Alert] = []
     last_alert: int = 0
     # A query takes this long, so that a script's wait loop ends.

@@ -243,10 +243,10 @@ def test_the_manual_explains_every_key():
     from npucli.drills.scenario import schema
 
     manual = (ROOT / "docs" / "drills.md").read_text()
-    tables = ("Scenario", "Site", "JobEntry", "FaultEntry", "Grading", "Step")
+    tables = ("Scenario", "Site", "JobEntry", "FaultEntry", "Grading", "Condition", "Step")
     fields = {name for table in tables for name in getattr(schema, table).__struct_fields__}
     keys = {name.removesuffix("_us").removesuffix("_bytes") for name in fields}
-    words = {*keys, *schema.Action.__args__, *schema.Evidence.__args__}
+    words = {*keys, *schema.Action.__args__, *schema.Evidence.__args__, *schema.EndState.__args__}
     assert [word for word in words if not re.search(rf"`\[*{word}\]*`", manual)] == []
 
 

@@ -1,6 +1,7 @@
 """No operation tells a trainee the hidden cause, and none lets one act without a trace."""
 
 from contextlib import contextmanager
+from typing import Literal, get_args, get_origin
 
 import msgspec
 import numpy as np
@@ -40,6 +41,8 @@ ENDINGS = {"drills.check", "drills.abort"}
 # These go on with a context, a buffer or a lease, and touch nothing else.
 FOLLOW_UPS = {f"contexts.{name}" for name in ("launch", "spend", "pass_through", "close")}
 FOLLOW_UPS |= {"memory.allocate", "memory.read", "memory.write", "leases.hold", "leases.release"}
+# It only names the folder that `npu shell` writes to.
+FOLLOW_UPS |= {"system.disk"}
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +50,7 @@ def staged(tmp_path_factory):
     """The bytes of a drill's state with a context and a buffer, and arguments for any operation."""
     with LocalServer(str(tmp_path_factory.mktemp("secrecy") / "s.db"), caller=DIRECTOR) as server:
         attach(server).drills.start(PLAN)
+        server.system.disk()
         server.leases.hold("key", ttl_s=3600)
         context = server.contexts.open(IDLE, lease="key").id
         handle = server.memory.allocate(IDLE, 4096).handle
@@ -71,6 +75,10 @@ def staged(tmp_path_factory):
             "cause": "none",
             "fault": "overheat",
             "part": "link",
+            "unit": "docker",
+            "action": "stop",
+            "template": "vir05_1c_16g",
+            **dict.fromkeys(("on", "up", "loaded"), False),
             "spec": JobSpec(name="mine", devices=(IDLE,), memory_bytes=1 << 20),
             "definition": definition,
             "cluster": Cluster.of(definition, 2),
@@ -96,17 +104,25 @@ def with_faults(state, path, device):
     return path.read_bytes()
 
 
+def any_value(kind):
+    """For an argument that nobody has listed, so that a new operation is tried too."""
+    if get_origin(kind) is Literal:
+        return get_args(kind)[-1]
+    return {str: "key", bool: True, int: 1}.get(kind) or (get_origin(kind) or kind)()
+
+
 def reply(server, name, caller, arguments):
     operation = OPERATIONS[name]
-    wanted = wire.form_of(operation).signature.parameters
+    given = {
+        key: arguments[key] if key in arguments else any_value(parameter.annotation)
+        for key, parameter in wire.form_of(operation).signature.parameters.items()
+        if key in arguments or parameter.default is parameter.empty
+    }
     with server.acting_as(caller):
         try:
-            result = server.perform(
-                operation, (), {k: arguments[k] for k in wanted & arguments.keys()}
-            )
+            return msgspec.to_builtins(server.perform(operation, (), given))
         except NpuError as error:
             return error.to_json()
-    return msgspec.to_builtins(result)
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ def chaos(
 
 def _draw(report: "ChaosReport") -> None:
     from npucli.cli.render import draw, fields, table
-    from npucli.drills.grading.grader import listed
+    from npucli.drills.grading.criteria import listed
     from npucli.units import SECOND, format_duration
 
     def span(seconds: float | None) -> str | None:

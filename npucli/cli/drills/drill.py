@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # Too many for a trainee to try them all against what the server shows. JSON keeps each exact.
 _RANDOM_SEEDS = 10**15
+_LOOKS = "npu info, npu errors, npu job list, npu smi info"
+_REAL_LOOKS = "npu shell, and there npu-smi info, dmesg, ls /var/log/jobs"
 
 
 @group()
@@ -81,6 +83,7 @@ def list_(app: App) -> None:
 @click.option("--speed", type=float, metavar="N", help="With --live: simulated seconds a second.")
 @click.option("--quiet", is_flag=True, help="Print nothing, so that an alert is the first news.")
 @click.option("--virtual", is_flag=True, help="Start no real processes for its jobs.")
+@click.option("--real-tools", is_flag=True, help="Hide `npu health` and our advice.")
 def start(
     app: App,
     name: str | None,
@@ -91,6 +94,7 @@ def start(
     speed: float | None,
     quiet: bool,
     virtual: bool,
+    real_tools: bool,
 ) -> None:
     """Start a drill, and print what an on-call engineer would be told.
 
@@ -100,7 +104,7 @@ def start(
 
     Examples:
         npu drill start sticky-timeout
-        npu drill start --random
+        npu drill start --random --real-tools
         npu drill start fan-failure --live --quiet --after 10m
     """
     from npucli.drills.scenario.plan import Drill
@@ -122,6 +126,7 @@ def start(
         is_named=not (at_random or quiet),
         tells_seed=is_chosen,
         virtual=virtual,
+        real_tools=real_tools,
     )
     if app.json or not quiet:
         app.show(started, _draw_status)
@@ -157,7 +162,7 @@ def _draw_status(status: "DrillStatus") -> None:
     is_live = status.mode == "live"
     passing = [("Let time pass", "npu clock advance 5m")] * (not is_live)
     steps = [
-        ("Look", "npu info, npu errors, npu job list, npu smi info"),
+        ("Look", _REAL_LOOKS if status.real_tools else _LOOKS),
         *passing,
         *[("Get help", f"npu drill hint ({status.hints_left} left)")] * bool(status.hints_left),
         ("Name the cause", "npu drill answer --cause KIND -i N"),

@@ -7,7 +7,7 @@ from statistics import median
 from msgspec import Struct
 
 from npucli.drills.debrief.report import ScriptRun
-from npucli.drills.grading import harm
+from npucli.drills.grading import end_state, harm
 from npucli.drills.grading.timeline import Timeline
 from npucli.drills.runbook.attendant import Attendant
 from npucli.units import DAY, HOUR, SECOND, format_time
@@ -102,7 +102,7 @@ def account(
     lost_hours = {job.name: _lost_us(timeline, job, span) / HOUR for job in jobs}
     every = [outage for own in outages.values() for outage in own]
     ended_s = sorted(round((end - start) / SECOND, 1) for start, end in every if end < span.stop)
-    runs, definition = attendant.runs if attendant else [], timeline.node.definition
+    runs, definition = attendant.runs if attendant else [], timeline.world.node(0).definition
     return ChaosReport(
         server=definition.name,
         seed=definition.seed,
@@ -118,11 +118,11 @@ def account(
             p90_s=ended_s[math.ceil(0.9 * len(ended_s)) - 1] if ended_s else None,
             longest_s=max(ended_s, default=None),
         ),
-        harm=harm.harms(timeline),
+        harm=[*harm.harms(timeline), *end_state.left_behind(timeline)],
         script_calls=len(runs),
         script_failure=attendant.failure if attendant else None,
         failed_runs=[run for run in runs if run.exit_code != 0][-_KEPT_FAILED_RUNS:],
-        unsimulated=attendant.unsimulated if attendant else [],
+        unsimulated=timeline.unsimulated(),
         jobs=[
             JobAccount(
                 name=job.name,

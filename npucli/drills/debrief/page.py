@@ -4,7 +4,7 @@ from pathlib import Path
 
 from npucli.drills.debrief import plots, report_text
 from npucli.drills.debrief.report import Debrief
-from npucli.drills.grading.grader import rounded
+from npucli.drills.grading.criteria import rounded
 from npucli.host.pages import render_page
 from npucli.text import ranges
 from npucli.units import SECOND

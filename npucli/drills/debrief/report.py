@@ -6,15 +6,18 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npucli.drills.grading.grader import HINT_POINTS, Criterion, Grader
+from npucli.drills.grading.criteria import HINT_POINTS, Criterion
+from npucli.drills.grading.grader import Grader
 from npucli.drills.grading.timeline import trouble
 from npucli.drills.scenario import solution
 from npucli.drills.scenario.staging import Rehearsal
+from npucli.node.node import Node
 from npucli.server import events
+from npucli.sip.events import Raised, Recovered
 from npucli.store.journal import Entry
 from npucli.text import ranges
 from npucli.units import MINUTE, SECOND, format_time
-from npucli.world.events import Armed, JobLine, Made
+from npucli.world.events import AlertFired, AlertResolved, Armed, CauseEvent, JobLine, Made
 from npucli.world.monitor import Course
 from npucli.world.simulation import Simulation
 
@@ -27,6 +30,8 @@ _MOST_SAMPLES = 400
 _HEAT_SAMPLES = 80
 _MARGIN_US = 5 * MINUTE
 _ENDING = (
+    events.Drained,
+    events.PoweredOff,
     events.JobKilled,
     events.JobRestarted,
     events.Rebooted,
@@ -45,6 +50,8 @@ class Moment(Struct, frozen=True, kw_only=True):
     message: str
     # It came so many times, from this one on.
     count: int = 1
+    # A fault that needed nothing done, or a symptom of one.
+    decoy: bool = False
 
 
 class CauseTold(Struct, frozen=True, kw_only=True):
@@ -97,6 +104,14 @@ class ScriptRun(Struct, frozen=True, kw_only=True):
     output: str
 
 
+class Page(Struct, frozen=True, kw_only=True):
+    """A call to a webhook, as a runbook makes to wake somebody."""
+
+    offset_s: float
+    url: str
+    body: str
+
+
 class Debrief(Struct, frozen=True, kw_only=True):
     name: str
     title: str
@@ -116,7 +131,8 @@ class Debrief(Struct, frozen=True, kw_only=True):
     solution: list[SolutionStep]
     timeline: list[Moment]
     runs: list[ScriptRun] = []
-    # The commands of a script that we do not simulate.
+    pages: list[Page] = []
+    # The commands that we do not simulate.
     unsimulated: list[str] = []
     sensors: list[Readings]
     jobs: list[JobCourse]
@@ -137,7 +153,7 @@ def conclude(world: Simulation, rehearsal: Rehearsal) -> Debrief:
             kind=truth.kind,
             variant=truth.variant,
             device=truth.device,
-            card=plan.definition.slots[truth.device].card,
+            card=world.node(truth.node).definition.slots[truth.device].card,
             decoy=truth.decoy,
             effect=effects.get((truth.kind, truth.variant), ""),
             offset_s=_offset(grader, truth.struck_us),
@@ -145,7 +161,7 @@ def conclude(world: Simulation, rehearsal: Rehearsal) -> Debrief:
         )
         for truth in timeline.truths
     ]
-    span = _span(grader)
+    span, node = _span(grader), world.node(grader.suspects[0].node if grader.suspects else 0)
     return Debrief(
         name=plan.scenario.name,
         title=plan.scenario.title,
@@ -163,7 +179,13 @@ def conclude(world: Simulation, rehearsal: Rehearsal) -> Debrief:
         source=plan.scenario.source,
         solution=[SolutionStep(solution.command_of(step), step.why) for step in plan.solution],
         timeline=_timeline(grader),
-        sensors=[_readings(grader, slot.id, span) for slot in plan.definition.slots],
+        pages=[
+            Page(offset_s=_offset(grader, entry.time_us), url=call.url, body=call.body)
+            for entry in grader.done
+            if (call := entry.read(events.WebhookCalled))
+        ][:_MOST_MOMENTS],
+        unsimulated=timeline.unsimulated(),
+        sensors=[_readings(grader, node, slot.id, span) for slot in node.definition.slots],
         jobs=[_course(grader, job.name, span) for job in plan.jobs],
     )
 
@@ -195,6 +217,22 @@ def _told(entry: Entry, commanded: set[int]) -> tuple[Lane, str] | None:
     return "symptom", f"{line.job}: {entry.message}"
 
 
+def _is_decoy(grader: Grader, entry: Entry) -> bool:
+    """Whether it is a decoy's own entry, an event that only decoys raise, or an alert for one."""
+    here = [
+        t for t in grader.timeline.truths if (t.node, (t.device,)) == (entry.node, entry.devices)
+    ]
+    if cause := entry.read(CauseEvent):
+        return any(truth.decoy for truth in here if truth.number == cause.cause)
+    behind = [truth for truth in here if truth.struck_entry < entry.number]
+    if entry.is_a(Raised, Recovered):
+        event = (entry.read(Raised) or entry.expect(Recovered)).event
+        behind = [t for t in behind if event in grader.events_of(t.kind, t.variant)]
+    elif not entry.is_a(AlertFired, AlertResolved):
+        return False
+    return bool(behind) and all(truth.decoy for truth in behind)
+
+
 def _moments(grader: Grader) -> Iterator[tuple[tuple[int, int], Moment]]:
     def moment(
         time_us: int, lane: Lane, actor: str | None, devices: tuple[int, ...], message: str
@@ -213,7 +251,7 @@ def _moments(grader: Grader) -> Iterator[tuple[tuple[int, int], Moment]]:
     for entry in grader.timeline.entries:
         if entry.time_us >= since_us and (said := _told(entry, commanded)):
             told = moment(entry.time_us, said[0], entry.actor, entry.devices, said[1])
-            yield (entry.number, 0), told
+            yield (entry.number, 0), replace(told, decoy=_is_decoy(grader, entry))
     for read in grader.timeline.reads:
         told = moment(
             read.time_us, "look", read.actor, read.devices or (), f"read {read.operation}"
@@ -244,8 +282,8 @@ def _timeline(grader: Grader) -> list[Moment]:
     return [*kept, last]
 
 
-def _readings(grader: Grader, device: int, span: range) -> Readings:
-    courses = [course for course in grader.timeline.courses if course.device == device]
+def _readings(grader: Grader, node: Node, device: int, span: range) -> Readings:
+    courses = [c for c in grader.timeline.courses if (c.node, c.device) == (node.number, device)]
     ends = [*(course.time_us for course in courses[1:]), span.stop]
     samples: list[tuple[int, Course]] = []
     for course, end_us in zip(courses, ends, strict=True):
@@ -256,7 +294,7 @@ def _readings(grader: Grader, device: int, span: range) -> Readings:
             step_us = max(1, len(span) // _HEAT_SAMPLES) if moves else end_us - start_us
             samples += [(t, course) for t in (*range(start_us, end_us, step_us), end_us)]
     samples = samples[:: len(samples) // _MOST_SAMPLES + 1]
-    total_bytes = grader.node.definition.slots[device].memory_bytes
+    total_bytes = node.definition.slots[device].memory_bytes
     return Readings(
         device=device,
         offset_s=[_offset(grader, time_us) for time_us, _ in samples],

@@ -5,7 +5,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from npucli.drills.debrief.report import CauseTold, Debrief, Moment
-from npucli.drills.grading.grader import HINT_POINTS
+from npucli.drills.grading.criteria import HINT_POINTS
 from npucli.sip import decoding
 
 
@@ -22,7 +22,8 @@ def cause_name(cause: CauseTold) -> str:
 
 
 def counted(moment: Moment) -> str:
-    return moment.message + f" ({moment.count} times)" * (moment.count > 1)
+    times = f" ({moment.count} times)" * (moment.count > 1)
+    return f"{moment.message}{times}" + " (a decoy)" * moment.decoy
 
 
 def hint_cost(result: Debrief) -> str:

@@ -1,11 +1,14 @@
-"""What happened on a server, read from its journal and its observations."""
+"""What happened in a world, read from its journal and its observations."""
 
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 from msgspec import Struct
 
+from npucli.server.events import NotSimulated
 from npucli.store.journal import Entry
+from npucli.text import ranges
 from npucli.units import MINUTE
 from npucli.world.events import CauseEvent, Cured, JobLine, Passed, Struck
 from npucli.world.monitor import Course, Progress, Read
@@ -14,11 +17,17 @@ from npucli.world.simulation import Simulation
 
 # Clearing up after a cure is still work on that fault for so long.
 _AFTERMATH_US = 30 * MINUTE
+_MOST_UNSIMULATED = 100
+
+# A node's number, and a cause's number there.
+CauseKey = tuple[int, int]
 
 
 class Truth(Struct, kw_only=True):
     """A hidden cause that has struck."""
 
+    node: int
+    # Among its node's causes.
     number: int
     kind: str
     variant: str
@@ -34,11 +43,14 @@ class Truth(Struct, kw_only=True):
         is_over = self.ended_us is not None and time_us > self.ended_us + _AFTERMATH_US
         return not self.decoy and self.struck_us <= time_us and not is_over
 
+    def lasts_until(self, time_us: int) -> bool:
+        return self.ended_us is None or self.ended_us >= time_us
+
 
 class Timeline:
-    def __init__(self, world: Simulation, decoys: Collection[int] = ()) -> None:
-        """`decoys` are the numbers of the causes that need no cure."""
-        self.world, self.node = world, world.node(0)
+    def __init__(self, world: Simulation, decoys: Collection[CauseKey] = ()) -> None:
+        """`decoys` are the causes that need no cure."""
+        self.world = world
         self.entries = world.journal.entries(["command", "event", "job", "cause"])
         self.commands = [entry for entry in self.entries if entry.kind == "command"]
         # An operator stopped a job that was running.
@@ -54,8 +66,32 @@ class Timeline:
         self.truths = _truths(self.entries, decoys)
         self.real = [truth for truth in self.truths if not truth.decoy]
 
-    def faults_on(self, devices: Collection[int], time_us: int) -> list[Truth]:
-        return [t for t in self.real if t.device in devices and t.concerns(time_us)]
+    def faults_on(
+        self, nodes: Collection[int], devices: Collection[int], time_us: int
+    ) -> list[Truth]:
+        there = (t for t in self.real if t.node in nodes and t.device in devices)
+        return [truth for truth in there if truth.concerns(time_us)]
+
+    def between(self, truth: Truth, later: Entry) -> list[Entry]:
+        """What happened on a fault's node after it struck, and before an entry."""
+        first, end = (
+            bisect_left(self.entries, number, key=lambda entry: entry.number)
+            for number in (truth.struck_entry + 1, later.number)
+        )
+        return [entry for entry in self.entries[first:end] if entry.node == truth.node]
+
+    def place(self, node: int, devices: Sequence[int] = ()) -> str:
+        """Such as "device 3 of node-2". A lone server is not named."""
+        is_lone = self.world.node_count == 1
+        name = "the server" if is_lone else self.world.name_of(node)
+        return (
+            f"device {ranges(list(devices))}" + f" of {name}" * (not is_lone) if devices else name
+        )
+
+    def unsimulated(self) -> list[str]:
+        """The commands that were asked for and are not simulated, each once."""
+        asked = (entry.read(NotSimulated) for entry in self.commands)
+        return list(dict.fromkeys(event.command for event in asked if event))[:_MOST_UNSIMULATED]
 
     def stretches(self, job: str) -> Iterator[tuple[Progress, int]]:
         """Each stretch of a job's life that took time, with when it ended."""
@@ -69,23 +105,25 @@ class Timeline:
         return list(zip(own, [*ends, self.world.now_us], strict=True))
 
 
-def _truths(entries: list[Entry], decoys: Collection[int]) -> list[Truth]:
-    truths: dict[int, Truth] = {}
+def _truths(entries: list[Entry], decoys: Collection[CauseKey]) -> list[Truth]:
+    truths: dict[CauseKey, Truth] = {}
     for entry in (entry for entry in entries if entry.kind == "cause"):
-        number = (cause := entry.expect(CauseEvent)).cause
-        if entry.is_a(Struck) and number not in truths:
-            truths[number] = Truth(
-                number=number,
+        cause = entry.expect(CauseEvent)
+        key = entry.node, cause.cause
+        if entry.is_a(Struck) and key not in truths:
+            truths[key] = Truth(
+                node=entry.node,
+                number=cause.cause,
                 kind=cause.kind,
                 variant=cause.variant,
                 device=entry.devices[0],
-                decoy=number in decoys,
+                decoy=key in decoys,
                 remedy=cause.remedy,
                 struck_us=entry.time_us,
                 struck_entry=entry.number,
             )
-        elif entry.is_a(Cured, Passed) and number in truths:
-            truths[number].ended_us = entry.time_us
+        elif entry.is_a(Cured, Passed) and key in truths:
+            truths[key].ended_us = entry.time_us
     return list(truths.values())
 
 

@@ -64,13 +64,10 @@ class Attendant:
         self._server, self._runbook, self._session, self._logs = server, runbook, session, logs
         with server.change(settle=False) as world:
             monitor(world).query_us = SECOND
+            monitor(world).real_tools = runbook.settings.real_tools
             self._alerted_us = self._tick_us = world.now_us
         self._delivered = 0
         self.runs: list[ScriptRun] = []
-
-    @property
-    def unsimulated(self) -> list[str]:
-        return self._session.unsimulated
 
     @property
     def failure(self) -> str | None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from npucli.drills.attaching import attach
 from npucli.drills.debrief import report
 from npucli.drills.debrief.report import Debrief
-from npucli.drills.grading.grader import Criterion, listed
+from npucli.drills.grading.criteria import judged
 from npucli.drills.runbook.attendant import Runbook, attending
 from npucli.drills.scenario import solution, staging
 from npucli.drills.scenario.plan import Plan
@@ -46,15 +46,10 @@ def _conclude(server: LocalServer) -> Debrief:
         return report.conclude(world, rehearsal)
 
 
-def _amended(
-    result: Debrief, name: str, passed: bool, reason: str, *, required: bool = True
-) -> Debrief:
-    """With one more criterion, which is worth no points."""
-    extra = Criterion(
-        name=name, passed=passed, reason=reason, required=required, points=0, max_points=0
-    )
-    is_passed = result.passed and (passed or not required)
-    return replace(result, passed=is_passed, criteria=[*result.criteria, extra])
+def _amended(result: Debrief, name: str, passed: bool, reason: str) -> Debrief:
+    """With one more criterion, which is required and is worth no points."""
+    extra = judged(name, 0, passed, reason, required=True)
+    return replace(result, passed=result.passed and passed, criteria=[*result.criteria, extra])
 
 
 def with_min_score(result: Debrief, least: int | None) -> Debrief:
@@ -73,10 +68,7 @@ def run_script(plan: Plan, runbook: Runbook) -> Debrief:
             last_us = max(world.now_us, staging.last_onset_us(rehearsal))
         with attending(server, runbook) as attendant:
             attendant.attend(last_us + _ATTENDED_US, busy_until_us=last_us)
-        result = replace(_conclude(server), runs=attendant.runs, unsimulated=attendant.unsimulated)
-    if result.unsimulated:
-        reason = f"These failed, and what they would do is not graded: {listed(result.unsimulated)}"
-        result = _amended(result, "simulated", False, reason, required=False)
+        result = replace(_conclude(server), runs=attendant.runs)
     return _amended(result, "script", not attendant.failure, attendant.failure or attendant.summary)
 
 

@@ -1,8 +1,10 @@
 """From a drill's file and a seed to a plan: one server, its jobs and its faults, as plain data."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
@@ -16,9 +18,9 @@ from npucli.catalog.servers import Definition
 from npucli.catalog.shipped import locate
 from npucli.catalog.toml import Document, KeyPath
 from npucli.chance import draw
+from npucli.drills.scenario.references import check_references
 from npucli.drills.scenario.schema import FORMAT, Action, FaultEntry, Scenario, Step
-from npucli.errors import NpuError, suggest
-from npucli.names import check_name
+from npucli.errors import NpuError
 from npucli.sip.memory import reserved_size
 from npucli.text import counted
 from npucli.units import MINUTE, SECOND, format_size
@@ -38,6 +40,7 @@ _STEPS_PER_S = {"train": 2.0, "infer": 40.0}
 
 class PlannedFault(Struct, frozen=True, kw_only=True):
     fault: Fault
+    node: int = 0
     device: int
     # Its `after_us` counts from when the incident begins.
     how: Injection
@@ -51,6 +54,7 @@ class PlannedStep(Struct, frozen=True, kw_only=True):
     job: str
     core: int
     for_us: int
+    unit: str = ""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -68,6 +72,19 @@ class Plan(Struct, frozen=True, kw_only=True):
     # By default, those of the host that stages it.
     rules: Rules | None = None
 
+    def fault_meant(self, number: int | None) -> PlannedFault:
+        return _fault_meant(self.faults, number)
+
+    def by_cause(self) -> dict[tuple[int, int], PlannedFault]:
+        """The faults by their node and their number there, which they get as they are armed."""
+        numbers: dict[int, Iterator[int]] = defaultdict(lambda: count(1))
+        return {(fault.node, next(numbers[fault.node])): fault for fault in self.faults}
+
+
+def _fault_meant(faults: Sequence[PlannedFault], number: int | None) -> PlannedFault:
+    """The one that a file counts from 1, or by default the first real one."""
+    return faults[number - 1] if number else next((f for f in faults if not f.decoy), faults[0])
+
 
 def shuffled(items: Iterable[T], seed: int, *key: str | int) -> list[T]:
     listed = list(items)
@@ -83,7 +100,7 @@ class Drill:
         self.scenario = document.decode(Scenario)
         changes, folder = self.scenario.alerts, os.path.dirname(document.origin)
         self._rules = load_rules(changes and os.path.join(folder, changes))
-        self._check_names()
+        check_references(document, self.scenario, self._rules)
         self._server = self._server_file()
         self._faults = []
         for index, entry in enumerate(self.scenario.fault):
@@ -124,43 +141,6 @@ class Drill:
     def _require(self, holds: object, path: KeyPath, problem: str, hint: str) -> None:
         if not holds:
             raise self._document.error(path, problem, hint)
-
-    def _check_names(self) -> None:
-        scenario, names = self.scenario, [job.name for job in self.scenario.job]
-        paged_by, alerts = scenario.paged_by, [n for n, r in self._rules.items() if r.in_drills]
-        if paged_by is not None and paged_by.lower() not in map(str.lower, alerts):
-            hint = f"{suggest(paged_by, alerts)}The alerts are {', '.join(alerts)}."
-            raise self._document.error(("paged_by",), f"{paged_by!r} is no alert", hint)
-        for index, job in enumerate(scenario.job):
-            with self._at("job", index, "name"):
-                check_name(job.name)
-            is_first = names.index(job.name) == index
-            self._require(is_first, ("job", index, "name"), "is taken", "Choose another name.")
-            both = bool(job.ranks and job.devices)
-            self._require(not both, ("job", index, "ranks"), "goes without devices", "Give one.")
-        for index, fault in enumerate(scenario.fault):
-            if fault.job is not None and fault.job not in names:
-                hint = f"{suggest(fault.job, names)}The jobs are {', '.join(names)}."
-                raise self._document.error(("fault", index, "job"), "names no job", hint)
-            both = fault.job is not None and fault.device is not None
-            self._require(not both, ("fault", index, "device"), "goes without job", "Give one.")
-            is_lost = fault.rank_offset and fault.job is None
-            self._require(not is_lost, ("fault", index, "rank_offset"), "needs job", "Add it.")
-        for index, step in enumerate(scenario.solution):
-            count = len(scenario.fault)
-            path, hint = ("solution", index, "fault"), f"Give 1 to {count}."
-            self._require((step.fault or 1) <= count, path, "names no fault", hint)
-            is_timed = step.for_us is not None
-            hint = 'Write such as { do = "wait", for = "5m" }.'
-            problem = "`for` goes with wait, and with nothing else"
-            self._require(is_timed == (step.do == "wait"), ("solution", index, "do"), problem, hint)
-            takes_job = step.job is None or step.do in ("kill", "restart", "job-logs")
-            self._require(takes_job, ("solution", index, "job"), "is not used here", "Remove it.")
-            # What is killed may also be a process that a fault brings, such as another container.
-            near = suggest(step.job or "", names)
-            is_known = step.job in (None, *names) or (step.do == "kill" and not near)
-            hint = f"{near}The jobs are {', '.join(names)}."
-            self._require(is_known, ("solution", index, "job"), "names no job", hint)
 
     def _server_file(self) -> presets.ServerFile:
         site = self.scenario.server
@@ -277,8 +257,7 @@ def _noise(most: int, definition: Definition, faults: list[PlannedFault]) -> Ite
 
 
 def _aim(step: Step, jobs: list[JobSpec], faults: list[PlannedFault]) -> PlannedStep:
-    first_real = next((fault for fault in faults if not fault.decoy), faults[0])
-    fault = faults[step.fault - 1] if step.fault else first_real
+    fault = _fault_meant(faults, step.fault)
     job = next((job for job in jobs if fault.device in job.devices), jobs[0])
     return PlannedStep(
         do=step.do,
@@ -287,4 +266,5 @@ def _aim(step: Step, jobs: list[JobSpec], faults: list[PlannedFault]) -> Planned
         job=step.job or job.name,
         core=fault.how.core or 0,
         for_us=step.for_us or 0,
+        unit=step.unit or "",
     )

@@ -17,7 +17,27 @@ Prose = Annotated[str, Meta(max_length=10_000)]
 Span = Annotated[int, Meta(ge=0, le=30 * DAY)]
 DeviceId = Annotated[int, Meta(ge=0, lt=MAX_DEVICES)]
 Difficulty = Literal["easy", "medium", "hard"]
-Evidence = Literal["info", "errors", "health", "log", "jobs", "job-logs", "memory", "diag"]
+Evidence = Literal[
+    "info",
+    "errors",
+    "health",
+    "log",
+    "jobs",
+    "job-logs",
+    "kernel-log",
+    "device-log",
+    "memory",
+    "diag",
+]
+EndState = Literal[
+    "device-isolated",
+    "device-in-service",
+    "node-cordoned",
+    "node-in-service",
+    "node-off",
+    "service-stopped",
+    "service-running",
+]
 Action = Literal[
     "info",
     "errors",
@@ -39,6 +59,11 @@ Action = Literal[
     "repair-card",
     "fw-load",
     "mask-core",
+    "cordon",
+    "uncordon",
+    "stop-service",
+    "start-service",
+    "page",
     "wait",
 ]
 
@@ -85,6 +110,25 @@ class FaultEntry(Struct, frozen=True, kw_only=True):
     decoy: bool = False
 
 
+class Condition(Struct, frozen=True, kw_only=True):
+    """Something that the operator did, or a state that was left. It has one of the two."""
+
+    # A command, by its name in the journal; and text that its entry must hold.
+    did: Name | None = None
+    containing: Name | None = None
+    left: EndState | None = None
+    # For the state of a service.
+    unit: Name | None = None
+    # The fault, counted from 1, whose node and device are meant. For a state it is by default the
+    # first real one, and a command may by default be anywhere.
+    fault: Annotated[int, Meta(ge=1)] | None = None
+    # Shown in the grade.
+    why: Prose
+
+
+Conditions = Annotated[tuple[Condition, ...], Meta(max_length=100)]
+
+
 class Grading(Struct, frozen=True, kw_only=True):
     # How long service must last once the operator has finished.
     holds_us: Annotated[int, Meta(ge=MINUTE, le=30 * DAY)] = 2 * HOUR
@@ -93,9 +137,17 @@ class Grading(Struct, frozen=True, kw_only=True):
     # The operator must act before a job fails.
     no_crash: bool = False
     # Any one of these, read before the first remedy, counts.
-    evidence: Annotated[tuple[Evidence, ...], Meta(min_length=1)] = ("info", "errors", "health")
+    evidence: Annotated[tuple[Evidence, ...], Meta(min_length=1)] = (
+        "info",
+        "errors",
+        "health",
+        "job-logs",
+    )
     detect_within_us: Annotated[int, Meta(ge=1)] = 5 * MINUTE
     recover_within_us: Annotated[int, Meta(ge=1)] = 20 * MINUTE
+    # None of these may hold, and all of those must.
+    harm: Conditions = ()
+    require: Conditions = ()
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -107,6 +159,8 @@ class Step(Struct, frozen=True, kw_only=True):
     job: Name | None = None
     # For wait.
     for_us: Span | None = None
+    # For stop-service and start-service.
+    unit: Name | None = None
 
 
 class Scenario(Struct, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from npucli.units import format_duration
 
 Call = Callable[[Server, PlannedStep], object]
 
+_PAGER = "https://pager.example/page"
 _STEPS: dict[Action, tuple[str, Call]] = {
     "info": ("info -i {device}", lambda server, step: server.devices.info(step.device)),
     "errors": ("errors -i {device}", lambda server, step: server.errors.query(step.device)),
@@ -56,6 +57,20 @@ _STEPS: dict[Action, tuple[str, Call]] = {
         "set core-mask {core} -i {device}",
         lambda server, step: server.settings.core_mask(step.device, [step.core]),
     ),
+    "cordon": ("nodes cordon", lambda server, step: server.nodes.cordon()),
+    "uncordon": ("nodes uncordon", lambda server, step: server.nodes.uncordon()),
+    "stop-service": (
+        "shell -- systemctl stop {unit}",
+        lambda server, step: server.system.control(step.unit, "stop"),
+    ),
+    "start-service": (
+        "shell -- systemctl start {unit}",
+        lambda server, step: server.system.control(step.unit, "start"),
+    ),
+    "page": (
+        f"shell -- curl --data-raw {{why}} {_PAGER}",
+        lambda server, step: server.system.note_webhook(_PAGER, step.why),
+    ),
     "wait": ("clock advance {time}", lambda server, step: server.clock.advance(step.for_us)),
 }
 
@@ -63,7 +78,12 @@ _STEPS: dict[Action, tuple[str, Call]] = {
 def command_of(step: PlannedStep) -> str:
     job, time = shlex.quote(step.job), format_duration(step.for_us)
     return "npu " + _STEPS[step.do][0].format(
-        device=step.device, job=job, core=step.core, time=time
+        device=step.device,
+        job=job,
+        core=step.core,
+        time=time,
+        unit=step.unit,
+        why=shlex.quote(step.why),
     )
 
 
@@ -73,4 +93,4 @@ def take(server: Server, step: PlannedStep) -> None:
 
 def right_answer(plan: Plan) -> Answer:
     real = next((fault for fault in plan.faults if not fault.decoy), None)
-    return Answer(real.fault.name, real.device) if real else Answer(NO_CAUSE, None)
+    return Answer(real.fault.name, real.device, real.node) if real else Answer(NO_CAUSE, None)

@@ -16,7 +16,7 @@ from npucli.units import HOUR, MINUTE
 from npucli.world import injection, registry
 from npucli.world.clock import HostTime
 from npucli.world.events import AlertFired
-from npucli.world.monitor import Monitor, set_rules
+from npucli.world.monitor import Monitor, monitor, set_rules
 from npucli.world.simulation import Simulation
 from npucli.world.state import JobSpec
 from npucli.world.world import MONITOR_DOCUMENT
@@ -35,6 +35,7 @@ _DOCUMENT = "rehearsal"
 class Answer(Struct, frozen=True):
     cause: str
     device: int | None
+    node: int = 0
 
     def __str__(self) -> str:
         return self.cause + ("" if self.device is None else f" on device {self.device}")
@@ -82,10 +83,10 @@ def surround(
 
 
 def arm(world: Simulation, faults: Sequence[PlannedFault], after_us: int) -> None:
-    """The causes get the numbers 1, 2, ... in this order."""
+    """On each node, the causes get the numbers 1, 2, ... in this order."""
     for planned in faults:
         how = replace(planned.how, after_us=after_us + planned.how.after_us)
-        injection.arm(world, world.node(0), planned.fault, planned.device, how)
+        injection.arm(world, world.node(planned.node), planned.fault, planned.device, how)
     world.settle()
 
 
@@ -99,6 +100,7 @@ def stage(
     tells_seed: bool = False,
     after_us: int = 0,
     speed: float = 1.0,
+    real_tools: bool = False,
 ) -> None:
     """Set a drill up. A live one unfolds from now, and any other is brought to its page."""
     surround(server, plan.definition, plan.jobs, mode, virtual, plan.rules)
@@ -109,6 +111,7 @@ def stage(
             plan=plan, mode=mode, is_named=is_named, tells_seed=tells_seed, begins_us=begins_us
         )
         world.documents.put(WORLD, _DOCUMENT, rehearsal)
+        monitor(world).real_tools = real_tools
         arm(world, plan.faults, after_us)
         if mode == "live":
             world.clock.wait, world.clock.speed = True, speed

@@ -1,0 +1,98 @@
+"""Checking that what a drill's file names exists, and that its keys go together."""
+
+from collections.abc import Collection, Iterator
+
+from npucli.catalog.alerts import Rules
+from npucli.catalog.toml import Document, KeyPath
+from npucli.drills.scenario.schema import Condition, Scenario, Step
+from npucli.errors import NpuError, suggest
+from npucli.names import check_name
+from npucli.node.system import SERVICES
+from npucli.server import events
+from npucli.store.journal import Command
+
+# Where it is, what is wrong, and what to do.
+Mistake = tuple[KeyPath, str, str]
+
+
+def check_references(document: Document, scenario: Scenario, rules: Rules) -> None:
+    for path, problem, hint in _mistakes(scenario, rules):
+        raise document.error(path, problem, hint)
+
+
+def command_names() -> list[str]:
+    """What the journal calls each thing that an operator can do."""
+    kinds = (k for k in vars(events).values() if isinstance(k, type) and issubclass(k, Command))
+    return sorted(str(tag) for kind in kinds if (tag := kind.__struct_config__.tag))
+
+
+def _mistakes(scenario: Scenario, rules: Rules) -> Iterator[Mistake]:
+    names = [job.name for job in scenario.job]
+    paged_by, alerts = scenario.paged_by, [name for name, rule in rules.items() if rule.in_drills]
+    if paged_by is not None and paged_by.lower() not in map(str.lower, alerts):
+        yield ("paged_by",), f"{paged_by!r} is no alert", _known(paged_by, alerts, "alerts")
+    for index, job in enumerate(scenario.job):
+        try:
+            check_name(job.name)
+        except NpuError as error:
+            yield ("job", index, "name"), error.message, error.hint
+        if names.index(job.name) != index:
+            yield ("job", index, "name"), "is taken", "Choose another name."
+        if job.ranks and job.devices:
+            yield ("job", index, "ranks"), "goes without devices", "Give one."
+    for index, fault in enumerate(scenario.fault):
+        if fault.job is not None and fault.job not in names:
+            yield ("fault", index, "job"), "names no job", _known(fault.job, names, "jobs")
+        if fault.job is not None and fault.device is not None:
+            yield ("fault", index, "device"), "goes without job", "Give one."
+        if fault.rank_offset and fault.job is None:
+            yield ("fault", index, "rank_offset"), "needs job", "Add it."
+    for index, step in enumerate(scenario.solution):
+        yield from _in_step(("solution", index), step, scenario)
+    for key, conditions in (("harm", scenario.grading.harm), ("require", scenario.grading.require)):
+        for index, condition in enumerate(conditions):
+            yield from _in_condition(("grading", key, index), condition, scenario)
+
+
+def _in_step(path: KeyPath, step: Step, scenario: Scenario) -> Iterator[Mistake]:
+    names = [job.name for job in scenario.job]
+    yield from _in_fault_number(path, step.fault, scenario)
+    if (step.for_us is not None) != (step.do == "wait"):
+        hint = 'Write such as { do = "wait", for = "5m" }.'
+        yield (*path, "do"), "`for` goes with wait, and with nothing else", hint
+    if step.job is not None and step.do not in ("kill", "restart", "job-logs"):
+        yield (*path, "job"), "is not used here", "Remove it."
+    # What is killed may also be a process that a fault brings, such as another container.
+    if step.job and step.job not in names and (step.do != "kill" or suggest(step.job, names)):
+        yield (*path, "job"), "names no job", _known(step.job, names, "jobs")
+    yield from _in_unit(path, "do", step.unit, is_needed=step.do.endswith("-service"))
+
+
+def _in_condition(path: KeyPath, condition: Condition, scenario: Scenario) -> Iterator[Mistake]:
+    did, left = condition.did, condition.left
+    if (did is None) == (left is None):
+        yield (*path, "why"), "goes with either did or left", "Give one of the two."
+    if did is not None and did not in command_names():
+        yield (*path, "did"), "names no command", _known(did, command_names(), "commands")
+    if condition.containing is not None and did is None:
+        yield (*path, "containing"), "needs did", "Remove it."
+    yield from _in_fault_number(path, condition.fault, scenario)
+    yield from _in_unit(path, "left", condition.unit, is_needed=(left or "").startswith("service"))
+
+
+def _in_fault_number(path: KeyPath, number: int | None, scenario: Scenario) -> Iterator[Mistake]:
+    if (number or 1) > len(scenario.fault):
+        yield (*path, "fault"), "names no fault", f"Give 1 to {len(scenario.fault)}."
+
+
+def _in_unit(path: KeyPath, key: str, unit: str | None, *, is_needed: bool) -> Iterator[Mistake]:
+    if unit is None and is_needed:
+        yield (*path, key), "needs unit", 'Add such as unit = "kubelet".'
+    elif unit is not None and not is_needed:
+        yield (*path, "unit"), "is not used here", "Remove it."
+    elif unit is not None and unit not in SERVICES:
+        yield (*path, "unit"), "names no service", _known(unit, SERVICES, "services")
+
+
+def _known(typed: str, names: Collection[str], what: str) -> str:
+    return f"{suggest(typed, names)}The {what} are {', '.join(names)}."
