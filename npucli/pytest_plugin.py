@@ -1,5 +1,6 @@
 """The `npu_server` fixture. pytest loads this on every run, so it imports nothing of ours."""
 
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -23,8 +24,9 @@ def npu_server(
     tmp_path_factory: pytest.TempPathFactory,
     monkeypatch: pytest.MonkeyPatch,
 ) -> "Iterator[Bench]":
-    """A private simulated Ascend server on a manual clock, for which `npu-smi` answers."""
+    """A private simulated Ascend server on a manual clock, behind `npu-smi` and `torch_npu`."""
     from npucli.drills.fixture import Bench
+    from npucli.faces.environment import MODULES_FOLDER
 
     marker = request.node.get_closest_marker("npu_server")
     path = tmp_path_factory.mktemp("npu") / "server.db"
@@ -36,4 +38,13 @@ def npu_server(
                 monkeypatch.setenv(name, value)
             else:
                 monkeypatch.delenv(name, raising=False)
+        monkeypatch.syspath_prepend(MODULES_FOLDER)
+        _release_torch_devices()
         yield bench
+        _release_torch_devices()
+
+
+def _release_torch_devices() -> None:
+    """PyTorch stays imported from one test to the next, and each has a server of its own."""
+    if session := sys.modules.get("npucli.faces.torch.session"):
+        session.reset()

@@ -16,6 +16,8 @@ from npucli.server.visible import CARDS_VARIABLE, in_reach
 from npucli.version import __version__
 
 MARK = "# A program of npu, the simulated Ascend server."
+# What stands in for the vendor's Python packages. It is on no path but the one that we set.
+MODULES_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "modules")
 _DEVICE_NODES = "/dev/davinci*"
 # Where the driver's installer puts npu-smi, on the PATH or not.
 _USUAL_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/local/Ascend/driver/tools")
@@ -41,6 +43,7 @@ def _is_ours(path: str) -> bool:
 def launcher(module: str, *arguments: str, first: Sequence[str] = ()) -> str:
     """A script that runs a module in this Python, whatever Python its caller is set up for."""
     paths = [os.path.abspath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
+    paths = [path for path in paths if path != MODULES_FOLDER]
     lines = [
         "#!/bin/sh",
         MARK,
@@ -118,6 +121,7 @@ def tool_variables(
     folder = tools_folder()
     ours = [f"{home}/bin" for home in ([_pinned_folder(variables), folder] if pinned else [folder])]
     variables["PATH"] = _prepend("PATH", [*map(os.path.abspath, shims), *ours])
+    variables["PYTHONPATH"] = _prepend("PYTHONPATH", [MODULES_FOLDER])
     try:
         home = library_folder(folder)
     except NotFound as error:

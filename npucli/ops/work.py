@@ -9,6 +9,8 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
+from npucli.interconnect.collectives import Kind
+
 # "none" is for views, which launch nothing.
 Unit = Literal["cube", "vector", "aicpu", "host", "link", "none"]
 
@@ -191,7 +193,7 @@ class Collective(Traffic, frozen=True, kw_only=True):
     """An exchange between all the devices of a job, over the server's links."""
 
     unit = "link"
-    kind: Literal["all_reduce", "all_gather"]
+    kind: Kind
     # Of the whole tensor.
     size_bytes: int
 

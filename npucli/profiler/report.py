@@ -16,7 +16,7 @@ Bound = Literal[
 ]
 
 # Where in a training step a script launched a kernel.
-Stage = Literal["forward", "backward", "optimizer"]
+Stage = Literal["setup", "forward", "backward", "optimizer"]
 
 
 class TensorInfo(Struct, frozen=True):

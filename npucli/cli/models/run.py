@@ -13,6 +13,7 @@ from npucli.cli.models.options import (
     run_devices,
     sharing_options,
 )
+from npucli.cli.models.scripts import Script, or_script
 from npucli.cli.options import DURATION, SIZE, Number, device_option
 from npucli.cli.outputs import Output, is_forced
 from npucli.host.outputs import Kind
@@ -22,11 +23,17 @@ from npucli.units import SECOND, format_size
 if TYPE_CHECKING:
     from npucli.compiler.options import Options
     from npucli.compiler.targets import Target
+    from npucli.profiler.report import Profile
     from npucli.runtime.report import RunReport
     from npucli.server import Which
 
 
+def _run_script(app: App, script: Script) -> None:
+    app.show(script.run(app, app.server), _render_script)
+
+
 @command()
+@or_script(_run_script)
 @model_options
 @batch_option
 @device_option("first")
@@ -75,10 +82,13 @@ def run(
     as resnet50 or bert-base, or a chain of kernels. An OPERAND is a shape (seeded random data), a
     .npy file, or a buffer's handle (buf-3, or buf-3:1024x512:float16 for raw bytes).
 
+    A TARGET that ends in .py is a PyTorch script, which gets torch_npu and the words after --.
+
     Examples:
         npu run matmul+relu 1024x512 512x256
         npu run resnet50 --batch 8 -i 0-3
         npu run model.onnx --input input_ids=ids.npy --output out.npz
+        npu run train.py -- --epochs 2
         npu run conv2d+relu --exact --trace
     """
     from dataclasses import replace
@@ -158,6 +168,16 @@ def _warn(app: App, report: "RunReport") -> None:
             f"warning: {counted(len(report.fallbacks), 'operator')} fell back to the host's CPU, "
             f"for {cost_ms:.3f} ms of simulated time: {kinds}."
         )
+
+
+def _render_script(profile: "Profile") -> None:
+    from npucli.cli.profiling import script_tables
+    from npucli.cli.render import draw, fields
+
+    assert profile.script is not None
+    ids = ", ".join(str(rank.device) for rank in profile.ranks)
+    facts = [("Script", profile.model), ("On device", f"{ids} ({profile.chip})")]
+    draw(fields([*facts, *script_tables.summary(profile, profile.script)]))
 
 
 def _render(report: "RunReport") -> None:

@@ -118,16 +118,20 @@ def _batches(texts: tuple[str, ...]) -> list[int | None]:
     return [*map(int, words(texts))] or [None]
 
 
+def require_one_choice(has_devices: bool, chips: list[str], count: int | None) -> None:
+    if chips and has_devices:
+        raise click.UsageError("Give -i or --chip, not both.")
+    if count is not None and not chips:
+        raise click.UsageError("--devices needs --chip; -i 0-3 chooses among the server's.")
+
+
 def _placements(
     app: App, devices: "Which | tuple[()]", chips: list[str], count: int | None
 ) -> "list[Placement]":
     from npucli.catalog.chips import load_chip
     from npucli.profiler.placement import Placement
 
-    if chips and devices != ():
-        raise click.UsageError("Give -i or --chip, not both.")
-    if count is not None and not chips:
-        raise click.UsageError("--devices needs --chip; -i 0-3 chooses among the server's.")
+    require_one_choice(devices != (), chips, count)
     if chips:
         return [Placement.of_chip(load_chip(name), count or 1) for name in chips]
     ids = run_devices(app, [0] if isinstance(devices, tuple) else devices)

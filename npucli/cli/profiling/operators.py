@@ -48,9 +48,11 @@ METRICS: dict[str, dict[str, Callable[["Operator"], str | int | None]]] = {
         f">{name}": _pipe(name)
         for name in ("cube", "vector", "mte1", "mte2", "mte3", "fixpipe", "scalar")
     },
+    "source": {"Phase": lambda op: op.phase, "Source": lambda op: op.source and plain(op.source)},
 }
 # Without --metrics: these, and then as many of the next as there is room for.
 _ALWAYS = ("latency", "utilization", "bound")
+_OF_A_SCRIPT = ("latency", "source")
 _WITH_ROOM = ("tiling", "memory", "bandwidth", "cache", "shares")
 # Other profilers' names for our metrics, msprof's among them.
 _OTHER_NAMES = {
@@ -80,7 +82,7 @@ def _rows(operators: list["Operator"], top: int) -> list[list["Operator"]]:
     alike: dict[object, list[Operator]] = defaultdict(list)
     for op in operators:
         shapes = tuple(tensor.shape for tensor in op.inputs)
-        alike[op.type, op.unit, shapes, op.time_ms, op.memory_bytes].append(op)
+        alike[op.type, op.unit, shapes, op.time_ms, op.memory_bytes, op.phase, op.source].append(op)
     return sorted(alike.values(), key=lambda row: -row[0].time_ms * len(row))[:top]
 
 
@@ -121,12 +123,15 @@ def _tables(
     if any(row[1:] for row in rows):
         columns[">N"] = [str(len(row)) for row in rows]
     columns[">Share"] = [f"{row[0].time_ms * len(row) / total_ms:.0%}" for row in rows]
-    for metric in metrics or _ALWAYS:
+    is_script = firsts[0].phase is not None
+    for metric in metrics or (_OF_A_SCRIPT if is_script else _ALWAYS):
+        if metric == "source" and not is_script:
+            continue
         if table_width(_shortened(columns | cells(metric), width)) > width:
             yield _shortened(columns, width)
             columns = names
         columns = columns | cells(metric)
-    for metric in () if metrics else _WITH_ROOM:
+    for metric in () if metrics else (*_ALWAYS, *_WITH_ROOM):
         if table_width(columns | cells(metric)) <= width:
             columns = columns | cells(metric)
     yield _shortened(columns, width)

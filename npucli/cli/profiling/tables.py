@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from npucli.cli.profiling import script_tables
 from npucli.cli.profiling.figures import duration, energy, model_name, percent
 from npucli.cli.profiling.operators import operator_tables, table_width
 from npucli.text import counted
@@ -72,6 +73,9 @@ def _title(profile: "Profile") -> str:
     if profile.parallel:
         where = f"{len(profile.ranks)} x {profile.chip}, sharing out the {profile.parallel}"
     how = f"{profile.precision}, -O {profile.level}, batch {profile.batch}"
+    if profile.script:
+        where = f"{len(profile.ranks)} x {profile.chip}" if profile.ranks[1:] else where
+        how = f"{profile.precision}, eager"
     return f"{model_name(profile.model)} on {where}: {how}"
 
 
@@ -81,8 +85,10 @@ def _parts(
     from npucli.cli.render import fields
 
     yield _title(profile)
-    yield fields(_summary(profile))
+    script = profile.script
+    yield fields(script_tables.summary(profile, script) if script else _summary(profile))
     yield from operator_tables(profile, metrics, top)
+    yield from script_tables.stalls(script) if script else ()
     yield from _extras(profile)
 
 

@@ -73,6 +73,19 @@ def _process(profile: Profile, rank: int, own: list[Track], pid: int) -> Iterato
         rate += steps[at_ns]
         reading = {"GB/s": rate / 1e3}
         yield {"name": "Memory", "ph": "C", "pid": pid, "ts": at_ns / 1e3, "args": reading}
+    for at in profile.script.memory if profile.script else ():
+        if at.rank == rank:
+            held = {
+                "allocated": at.allocated_bytes,
+                "cached": at.reserved_bytes - at.allocated_bytes,
+            }
+            yield {
+                "name": "Bytes held",
+                "ph": "C",
+                "pid": pid,
+                "ts": at.time_ms * 1e3,
+                "args": held,
+            }
 
 
 def _arguments(op: Operator) -> dict[str, object]:

@@ -1,0 +1,99 @@
+"""Making "npu" a device of PyTorch's."""
+
+import itertools
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from npucli.faces.torch import (
+    aten,
+    autocast,
+    fused,
+    generators,
+    hccl,
+    native,
+    npu,
+    session,
+    storage,
+)
+from npucli.faces.torch.native import Question
+from npucli.faces.torch.npu import memory
+from npucli.faces.torch.valueless import spare_the_host
+from npucli.faces.torch.wishes import Wishes
+
+# A library's kernels last as long as it does.
+_libraries = {space: torch.library.Library(space, "IMPL") for space in ("aten", "c10d", "_")}
+_stream_numbers = itertools.count(1)
+
+
+def _answer(question: Question, index: int, first: int, second: int) -> float | None:
+    if question is Question.COUNT:
+        try:
+            return npu.device_count()
+        except RuntimeError:  # PyTorch allows this question no error.
+            return 0
+    if question is Question.NEW_STREAM:
+        return next(_stream_numbers)
+    now = session.current()
+    device = now.device(index)
+    match question:
+        case Question.ALLOCATE:
+            return now.allocate(device, first)
+        case Question.STREAM_END:
+            return now.stream_end_us(device, first) * 1e3
+        case Question.HOLD_STREAM:
+            device.timeline.streams_us[first] = max(device.timeline.streams_us[first], second / 1e3)
+        case Question.REACHED:
+            return now.has_reached(first / 1e3)
+        case Question.WAIT:
+            now.synchronize(device, first / 1e3)
+        case Question.WAIT_ALL:
+            now.synchronize(device)
+    return None
+
+
+def _printed(usual: Callable[..., str], tensor: torch.Tensor, indent: int) -> str:
+    """PyTorch's formatter would launch dozens of kernels, some in float64."""
+    return usual(tensor.cpu() if tensor.is_npu else tensor, indent)
+
+
+def install() -> None:
+    torch.utils.rename_privateuse1_backend("npu")
+    torch._register_device_module("npu", npu)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    native.register(_answer)
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns of any override.
+        _register_kernels()
+    torch.random._seed_custom_device = generators.follow_host
+    torch._tensor_str._tensor_str = partial(_printed, torch._tensor_str._tensor_str)
+    for name, function in fused.OPERATORS.items():
+        setattr(torch.ops.npu, name, function)
+    # torch.accelerator would ask these of an allocator in C++.
+    vars(torch._C).update(
+        _accelerator_isAllocatorInitialized=npu.is_initialized,
+        _accelerator_emptyCache=memory.empty_cache,
+        _accelerator_getDeviceStats=memory.memory_stats_as_nested_dict,
+        _accelerator_getMemoryInfo=memory.mem_get_info,
+        _accelerator_resetPeakStats=memory.reset_peak_memory_stats,
+        _accelerator_resetAccumulatedStats=memory.reset_accumulated_memory_stats,
+    )
+    # The CPU does the work either way, and on one thread the timeline is the same in every run.
+    torch.autograd.set_multithreading_enabled(False)
+
+
+def _register_kernels() -> None:
+    library, everywhere = _libraries["aten"], _libraries["_"]
+    composite = fused.DIFFERENTIABLE | {
+        "_has_compatible_shallow_copy_type": storage.may_share_a_parameter
+    }
+    aten.register(library, storage.KERNELS | composite)
+    for name, kernel in composite.items():
+        library.impl(name, kernel, f"Autograd{aten.KEY}")
+    everywhere.fallback(aten.fall_back, aten.KEY)
+    autocast.register(library)
+    everywhere.fallback(torch.library.fallthrough_kernel, autocast.KEY)
+    hccl.register(_libraries["c10d"])
+    if not Wishes.given().values:
+        spare_the_host(library)

@@ -1,0 +1,57 @@
+"""Building `backend.cpp` for the installed PyTorch, once. This does not import PyTorch."""
+
+import hashlib
+import os
+import sys
+from importlib import metadata
+
+from npucli.errors import NotFound
+from npucli.host.compilers import CXX, build_library
+from npucli.host.folders import cache_folder, locked
+from npucli.host.writing import write_file
+
+# The release that the `torch` extra installs. Its private interfaces change from one to the next.
+TESTED_RELEASE = "2.13"
+_SOURCE = os.path.join(os.path.dirname(__file__), "backend.cpp")
+_NAME = "libtorch_npu.so"
+_INSTALL_HINT = "Run `pip install 'npucli[torch]'`."
+_COMPILER_HINT = "Install g++, or name a C++20 compiler in CXX."
+
+
+def installed_torch() -> metadata.Distribution:
+    try:
+        torch = metadata.distribution("torch")
+    except metadata.PackageNotFoundError:
+        raise NotFound("no_torch", "PyTorch is not installed.", _INSTALL_HINT) from None
+    require_tested(torch.version)
+    return torch
+
+
+def require_tested(version: str) -> None:
+    if not version.startswith(f"{TESTED_RELEASE}."):
+        message = (
+            f"The simulated torch_npu is tested with PyTorch {TESTED_RELEASE} only, "
+            f"and this is {version}."
+        )
+        raise NotFound("untested_torch", message, _INSTALL_HINT)
+
+
+def library_path() -> str:
+    torch = installed_torch()
+    with open(_SOURCE, "rb") as file:
+        key = hashlib.sha256(file.read() + f"{torch.version} {os.uname().machine}".encode())
+    folder = os.path.join(cache_folder(), f"torch-{key.hexdigest()[:16]}")
+    if not os.path.exists(path := os.path.join(folder, _NAME)):
+        # The ranks of a job all arrive here at once, and one builds.
+        with locked(folder, "Set XDG_CACHE_HOME to a folder that you can write."):
+            if not os.path.exists(path):
+                write_file(path, _build(str(torch.locate_file("torch"))), mode=0o755)
+    return path
+
+
+def _build(home: str) -> bytes:
+    if sys.stderr and sys.stderr.isatty():
+        print("Building the simulated torch_npu. This happens once.", file=sys.stderr)
+    libraries = [f"-L{home}/lib", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    arguments = ["-std=c++20", f"-I{home}/include", _SOURCE, *libraries]
+    return build_library(_NAME, CXX, arguments, _COMPILER_HINT)

@@ -1,0 +1,43 @@
+"""Random numbers.
+
+Devices draw from the CPU's generator, so that a seeded script gives the same values on a device
+as on the CPU. A device that is seeded apart from the CPU gets a generator of its own.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_own: dict[int, torch.Generator] = {}
+
+
+def of_device(index: int) -> torch.Generator:
+    return _own.get(index, torch.default_generator)
+
+
+def follow_host(seed: int) -> None:
+    """What `torch.manual_seed` does to the devices."""
+    _own.clear()
+
+
+def set_state(index: int, state: torch.Tensor) -> None:
+    if torch.equal(state, torch.get_rng_state()):
+        _own.pop(index, None)
+    else:
+        _own[index] = torch.Generator().set_state(state)
+
+
+@contextmanager
+def drawing_from(generator: torch.Generator) -> Iterator[None]:
+    """Have CPU kernels, which use the CPU's generator, advance another."""
+    if generator is torch.default_generator:
+        yield
+        return
+    kept = torch.get_rng_state()
+    torch.set_rng_state(generator.get_state())
+    try:
+        yield
+    finally:
+        generator.set_state(torch.get_rng_state())
+        torch.set_rng_state(kept)

@@ -1,0 +1,184 @@
+"""The `hccl` backend of torch.distributed. Gloo carries the values over the loopback interface.
+
+Before each collective, the ranks tell each other when they reach it in simulated time. It starts
+when the last has, and takes as long as the links between their devices need.
+"""
+
+import os
+import weakref
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import _create_work_from_future
+
+from npucli.compiler.codegen import Plan, Scheduled
+from npucli.compiler.codegen.bus import Misses
+from npucli.compiler.codegen.estimate import Cost
+from npucli.compiler.model import Kernel
+from npucli.errors import NpuError
+from npucli.faces.torch import failures, session
+from npucli.faces.torch.aten import KEY, overload_of
+from npucli.faces.torch.device import Device
+from npucli.faces.torch.operands import Operands, tensors_in
+from npucli.faces.torch.session import Session
+from npucli.faces.torch.valueless import lacks_values
+from npucli.interconnect.collectives import Kind, exchange, send_us
+from npucli.interconnect.links import Fabric
+from npucli.ops.work import Collective
+
+# HCCL's own default for HCCL_EXEC_TIMEOUT.
+_TIMEOUT_S = 1836
+_LINGER = timedelta(seconds=30)
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(["allreduce_", "allreduce_coalesced_", "barrier"], "all_reduce"),
+    **dict.fromkeys(["allgather_", "_allgather_base_", "gather_"], "all_gather"),
+    **dict.fromkeys(["allgather_coalesced_", "allgather_into_tensor_coalesced_"], "all_gather"),
+    **dict.fromkeys(["reduce_scatter_", "_reduce_scatter_base_", "scatter_"], "reduce_scatter"),
+    **dict.fromkeys(["alltoall_", "alltoall_base_"], "all_to_all"),
+    "reduce_scatter_tensor_coalesced_": "reduce_scatter",
+    "broadcast_": "broadcast",
+    "reduce_": "reduce",
+}
+_POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
+
+
+@dataclass(frozen=True)
+class _Rank:
+    # Infinite if its device has failed.
+    arrival_us: float
+    device: float
+    link_rate: float
+
+
+class _Group:
+    """The ranks of a process group, joined for CPU tensors."""
+
+    def __init__(self, group: dist.ProcessGroup) -> None:
+        self.name = group.group_name
+        self.on_host = dist.ProcessGroup(group.get_group_store(), group.rank(), group.size())
+        kind, gloo = dist.ProcessGroup.BackendType.GLOO, group._get_backend(torch.device("npu"))
+        self.on_host._register_backend(torch.device("cpu"), kind, gloo)
+        self.on_host._set_default_backend(kind)
+        self.is_broken = False
+
+    def tell(self, own: _Rank) -> tuple[dist.Work, torch.Tensor]:
+        table = torch.zeros(self.on_host.size(), 3, dtype=torch.float64, device="cpu")
+        table[self.on_host.rank()] = table.new_tensor(astuple(own))
+        return self.on_host.allreduce([table]), table
+
+    def meet(self, now: Session, device: Device, collective: str) -> list[_Rank]:
+        context = device.context
+        own = _Rank(now.stream_end_us(device), context.device, context.conditions.link_rate)
+        work, table = self.tell(own)
+        try:
+            work.wait(timedelta(seconds=_timeout_s()))
+        except RuntimeError:
+            self.time_out(now, device, collective)
+        ranks = [_Rank(*row) for row in table.tolist()]
+        for number, rank in enumerate(ranks if ranks[1:] else ()):
+            if rank.arrival_us == torch.inf or not rank.link_rate:
+                self.time_out(now, device, collective, number)
+        return ranks
+
+    def time_out(
+        self, now: Session, device: Device, collective: str, peer: int | None = None
+    ) -> NoReturn:
+        self.is_broken = True
+        now.halt(device, failures.timed_out(collective, self.name, peer))
+
+
+_groups: weakref.WeakKeyDictionary[dist.ProcessGroup, _Group] = weakref.WeakKeyDictionary()
+
+
+def _abandon_groups(now: Session) -> None:
+    """Spare the other ranks the half hour that they would really wait for this one."""
+    for group in _groups.values():
+        if not group.is_broken:
+            group.is_broken = True
+            now.on_close.append(partial(_linger, group.tell(_Rank(torch.inf, 0, 0))[0]))
+
+
+def _linger(work: dist.Work) -> None:
+    # torchrun ends every rank when one exits, and the others must first have their say.
+    with suppress(RuntimeError):
+        work.wait(_LINGER)
+
+
+def _timeout_s() -> float:
+    return float(os.getenv("HCCL_EXEC_TIMEOUT", _TIMEOUT_S)) or _TIMEOUT_S
+
+
+def _create(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
+    options = dist.ProcessGroupGloo._Options()
+    options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+    options._timeout = timeout
+    backend = dist.ProcessGroupGloo(store, rank, size, options)
+    if not dist.is_initialized():
+        session.current().leads = rank == 0
+    return backend
+
+
+def _kernel(name: str, *args: Any, **kwargs: Any) -> Any:
+    operands, now, overload = Operands(), session.current(), overload_of(f"c10d::{name}")
+    place = [each.name for each in overload._schema.arguments].index("process_group")
+    if (given := dist.ProcessGroup.unbox(args[place])) not in _groups:
+        _groups[given] = _Group(given)
+        now.on_failure.append(partial(_abandon_groups, now))
+    group, lowered = _groups[given], [operands.lower(each) for each in args[:place]]
+    run = partial(overload, *lowered, group.on_host.boxed(), *args[place + 1 :], **kwargs)
+    size_bytes = max(sum(t.nbytes for t in tensors_in(each)) for each in lowered)
+    now.prepare(device := now.device(operands.index()))
+    if name in _POINT_TO_POINT:
+        now.occupy(device, "link", send_us(size_bytes, device.chip, Fabric.typical(device.chip, 2)))
+        return run()
+
+    label = "".join(word.capitalize() for word in _KINDS[name].split("_"))
+    ranks = group.meet(now, device, label)
+    try:
+        if now.wishes.values or not any(map(lacks_values, operands.views)):
+            found = run()
+            dist.Work.unbox(found[-1] if isinstance(found, tuple) else found).wait()
+        _charge(now, device, ranks, _KINDS[name], size_bytes, label)
+    except (NpuError, RuntimeError) as error:
+        # A link is down, or a rank has died meanwhile.
+        if isinstance(error, RuntimeError) and "gloo/transport" not in str(error):
+            raise
+        group.time_out(now, device, label)
+    if name == "barrier":
+        now.wait("barrier", now.stream_end_us(device))
+
+    future: torch.futures.Future[Any] = torch.futures.Future()
+    future.set_result(tensors_in(args[0]))
+    work = _create_work_from_future(future).boxed()
+    return (args[0], work) if len(overload._schema.returns) > 1 else work
+
+
+def _charge(
+    now: Session, device: Device, ranks: list[_Rank], kind: Kind, size_bytes: int, label: str
+) -> None:
+    devices = [int(rank.device) for rank in ranks]
+    if len(set(devices)) < len(devices):
+        raise RuntimeError(
+            f"HCCL function error: error code is 1. The ranks are on devices {devices}, and each "
+            "needs one of its own: call torch.npu.set_device(local_rank) first."
+        )
+    if (key := ("fabric", *devices, *(rank.link_rate for rank in ranks))) not in device.known:
+        device.known[key] = Fabric.of(device.chip, now.server.devices.topology(), devices)
+    cost = exchange(kind, size_bytes, device.chip, device.known[key])
+    start_us = now.occupy(device, "link", cost.time_us, max(rank.arrival_us for rank in ranks))
+    work = Collective(kind=kind, size_bytes=size_bytes)
+    plan = Plan(work=work, conditions=device.timeline.conditions)
+    entry = Scheduled(start_us, plan, Misses(0, 0), Cost(time_us=cost.time_us), cost.algorithm)
+    now.announce(device, Kernel(f"hcom_{kind}", label, work, (), ()), entry)
+
+
+def register(c10d: torch.library.Library) -> None:
+    dist.Backend.register_backend("hccl", _create, devices=["npu"])
+    dist.is_hccl_available = lambda: True
+    for name in (*_KINDS, *_POINT_TO_POINT):
+        c10d.impl(name, partial(_kernel, name), KEY, allow_override=True)

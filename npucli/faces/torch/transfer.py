@@ -1,0 +1,89 @@
+"""`torch_npu.contrib.transfer_to_npu`: what a script says of CUDA is taken to mean the NPU."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from npucli.faces.torch import npu
+
+_FACTORIES = (
+    "arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_strided eye "
+    "full full_like hamming_window hann_window kaiser_window linspace logspace normal ones "
+    "ones_like rand rand_like randint randint_like randn randn_like randperm scalar_tensor tensor "
+    "tril_indices triu_indices zeros zeros_like load set_default_device get_autocast_dtype "
+    "is_autocast_enabled"
+)
+_METHODS = "to new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
+_NAMING_KEYWORDS = ("device", "device_type", "map_location", "backend", "device_id")
+_FORMER_NAMES = {"cuda": "npu", "nccl": "hccl"}
+
+
+def _renamed(value: Any) -> Any:
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("npu", value.index)
+    if isinstance(value, str):
+        for part in value.split(","):
+            words = part.split(":")
+            if not set(words).isdisjoint(_FORMER_NAMES):
+                value = value.replace(part, ":".join(_FORMER_NAMES.get(w, w) for w in words))
+    return value
+
+
+def _renaming(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        kwargs |= {key: _renamed(kwargs[key]) for key in _NAMING_KEYWORDS if key in kwargs}
+        return function(*map(_renamed, args), **kwargs)
+
+    return call
+
+
+def _redirect(owner: Any, names: str) -> None:
+    for name in names.split():
+        setattr(owner, name, _renaming(getattr(owner, name)))
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class Generator(torch.Generator, metaclass=_AnyGenerator):
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator(_renamed(device))
+
+
+def transfer() -> None:
+    warnings.warn(
+        "torch.cuda.*, Tensor.cuda, Module.cuda, the device 'cuda' and the backend 'nccl' are "
+        "replaced with those of the NPU now.",
+        ImportWarning,
+        stacklevel=2,
+    )
+    # These look at torch.cuda as they load, and must not find ours there.
+    import torch._dynamo
+    import torch.utils._device
+
+    torch.utils._device._device_constructors()  # It remembers the functions that we are to wrap.
+
+    for name, value in vars(npu).items():
+        if name in vars(torch.cuda) and callable(value) and not name.startswith("_"):
+            setattr(torch.cuda, name, value if isinstance(value, type) else _renaming(value))
+    torch.cuda.amp = sys.modules["torch.cuda.amp"] = npu.amp
+    _redirect(torch.utils._device.DeviceContext, "__init__")
+    _redirect(npu.device, "__init__")
+    _redirect(torch, _FACTORIES)
+    _redirect(torch.Tensor, _METHODS)
+    _redirect(torch.nn.Module, "to to_empty")
+    _redirect(torch.amp.autocast, "__init__")
+    _redirect(torch.amp.GradScaler, "__init__")
+    _redirect(dist, "init_process_group new_group")
+    dist.is_nccl_available = dist.is_hccl_available
+    torch.Generator = Generator
+    torch.Tensor.cuda, torch.Tensor.is_cuda = _renaming(torch.Tensor.npu), torch.Tensor.is_npu
+    torch.nn.Module.cuda = _renaming(torch.nn.Module.npu)

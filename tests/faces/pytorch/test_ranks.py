@@ -1,0 +1,43 @@
+"""Several processes, joined by hccl."""
+
+import re
+
+import pytest
+
+from tests.faces.pytorch.conftest import SCRIPTS
+
+pytestmark = pytest.mark.external
+
+
+def test_an_ecc_error_fails_one_rank_times_out_the_other_and_training_resumes(torchrun):
+    on_cpu = torchrun("train_ranks.py", "cpu").stdout
+    hit = torchrun("train_ranks.py", "npu", "2")
+    assert hit.returncode
+    codes = re.findall(r"error code is (\d+)\n.*Device:(\d), RankID:\2", hit.stderr)
+    assert set(codes) == {("507054", "1"), ("507048", "0")}, hit.stderr
+    assert re.search(r"EI0002: .* remote rank: \[1\]", hit.stderr)
+    # The cure of this fault is to start the job again.
+    resumed = torchrun("train_ranks.py", "npu")
+    assert (hit.stdout.count("\n"), resumed.stdout.count("\n")) == (2, 3), resumed.stderr
+    assert hit.stdout + resumed.stdout == on_cpu
+
+
+def test_collectives_give_their_values_and_their_times(command, torch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    report = command.json("run -i 2,5", SCRIPTS / "collectives.py")
+    assert [rank["device"] for rank in report["ranks"]] == [2, 5]
+    first, second = (
+        [
+            (op["type"], op["start_ms"])
+            for op in report["operators"]
+            if (op["unit"], op["rank"]) == ("link", rank)
+        ]
+        for rank in (0, 1)
+    )
+    assert first == second
+    assert [kind for kind, _ in first[:4]] == [
+        "AllReduce",
+        "AllGather",
+        "ReduceScatter",
+        "AllToAll",
+    ]
