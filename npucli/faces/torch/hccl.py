@@ -19,7 +19,7 @@ from torch._C._distributed_c10d import _create_work_from_future
 from npucli.compiler.codegen import Plan, Scheduled
 from npucli.compiler.codegen.bus import Misses
 from npucli.compiler.codegen.estimate import Cost
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.errors import NpuError
 from npucli.faces.torch import failures, session
 from npucli.faces.torch.aten import KEY, overload_of

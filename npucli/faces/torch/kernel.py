@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from npucli.catalog.pytorch import load_rules
 from npucli.compiler.codegen import Scheduled
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.faces.torch import costs, failures, generators, session, valueless
 from npucli.faces.torch.device import Device
 from npucli.faces.torch.lowering import Operation, dtype_name, elementwise, kernels_of, on_host

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from npucli.catalog.pytorch import load_rules
 from npucli.compiler import ir
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.ops import work
 from npucli.ops.registry import LATEST_OPSET, Call, find, operators
 from npucli.ops.tensors import DType, TensorType

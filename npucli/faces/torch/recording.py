@@ -16,7 +16,7 @@ from torch.optim.optimizer import (
 )
 
 from npucli.compiler.codegen import Scheduled
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.faces.torch.device import Device
 from npucli.faces.torch.report import MAX_KERNELS, Launched, Log
 from npucli.faces.torch.session import Session

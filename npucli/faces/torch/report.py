@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from npucli.catalog.pytorch import load_rules
 from npucli.compiler.codegen import Conditions, Scheduled
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.faces.torch.device import Device
 from npucli.faces.torch.wishes import Wishes
 from npucli.profiler import evidence

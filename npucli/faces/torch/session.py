@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from npucli.catalog.pytorch import load_rules
 from npucli.compiler.codegen import Scheduled
-from npucli.compiler.model import Kernel
+from npucli.compiler.kernels import Kernel
 from npucli.errors import NotFound, NpuError, OutOfMemory
 from npucli.faces.torch import failures, native
 from npucli.faces.torch.allocator import Block
