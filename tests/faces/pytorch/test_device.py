@@ -106,7 +106,7 @@ def test_running_out_of_memory_reads_as_it_really_does(torch, command):
     ):
         torch.empty(GIB // 4, device="npu")
     column = torch.ones(1 << 20, 1, device="npu")
-    with pytest.raises(torch.OutOfMemoryError, match="Tried to allocate 4096.00 GiB"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"Tried to allocate 4096.00 GiB"):
         column @ column.T
     assert column.sum().item() == 1 << 20
 

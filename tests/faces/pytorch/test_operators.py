@@ -1,4 +1,4 @@
-"""Values: PyTorch's own samples against the CPU, and torch_npu's operators against their formulas."""
+"""Values: PyTorch's own samples against the CPU, and fused operators against their formulas."""
 
 import math
 import warnings

@@ -91,7 +91,8 @@ def test_resnet50_takes_the_time_that_its_onnx_model_takes(command, script, batc
     pytest.importorskip("transformers")
     code = (
         "import torch, transformers as t\n"
-        "model = t.ResNetForImageClassification(t.ResNetConfig(num_labels=1000)).half().eval().npu()\n"
+        "model = t.ResNetForImageClassification(t.ResNetConfig(num_labels=1000))\n"
+        "model.half().eval().npu()\n"
         f"with torch.no_grad(): model(torch.ones({batch}, 3, 224, 224).half().npu())"
     )
     eager, compiled = (
