@@ -106,7 +106,8 @@ def _draw(result: "Training") -> None:
         "Optimiser": time.optimizer_ms,
         "Step": result.step_ms,
     }
-    what = f"Training {result.model} ({parameter_count(result.trained_parameters)} parameters)"
+    adapters = f", {parameter_count(result.trained_parameters)} in adapters" if recipe.lora else ""
+    what = f"Training {result.model} ({parameter_count(result.parameters)} parameters{adapters})"
     place = f"{result.device_count} x {result.chip} ({result.layout})"
     remedy = f" It would with {result.fits_with}." if result.fits_with else ""
     each = f"{result.tokens_per_s_per_device:,.0f} on each device"

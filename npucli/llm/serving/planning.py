@@ -21,6 +21,8 @@ _STAGES = (1, 2, 4, 8)
 _LEAST_REQUESTS, _WAVES = 600, 4
 # Beside the best plan, those are shown that need up to so many times its devices.
 _RUNNERS_UP = 1.5
+# Of a target. Other arrivals at the same rate move a percentile by about the rest.
+_MARGIN = 0.97
 
 
 class Goal(Struct, frozen=True, kw_only=True):
@@ -36,7 +38,7 @@ class Goal(Struct, frozen=True, kw_only=True):
             ("the first token", outcome.ttft_ms, self.ttft_ms),
             ("each later token", outcome.tpot_ms, self.tpot_ms),
         ):
-            if spread and most_ms and (found_ms := getattr(spread, self.statistic)) > most_ms:
+            if spread and most_ms and (found_ms := getattr(spread, self.statistic)) > most_ms * _MARGIN:
                 return f"{name} takes {found_ms:,.1f} ms"
         return None
 
@@ -71,7 +73,7 @@ def _replica_layouts(deployment: Deployment, most: int) -> list[Layout]:
         for ep in ({1, tp} if model.experts >= tp else {1})
         if tp * pp <= most and pp <= len(model.layers)
     ]
-    return sorted(layouts, key=lambda layout: (layout.devices, layout.pp, layout.ep))
+    return sorted(layouts, key=lambda layout: (layout.pp, layout.tp, layout.ep))
 
 
 def _fewest_replicas(replica: Deployment, load: Load, goal: Goal, most: int) -> Plan | str:
@@ -122,14 +124,16 @@ def _fewest_replicas(replica: Deployment, load: Load, goal: Goal, most: int) -> 
 def try_layouts(deployment: Deployment, load: Load, goal: Goal) -> Iterator[Plan | Rejection]:
     """Each layout of a replica that may be among the best. The deployment's own plays no part."""
     deployment.require_length(load.longest.tokens)
-    most = goal.max_devices
-    for layout in _replica_layouts(deployment, most):
+    fewest = goal.max_devices + 1
+    for layout in _replica_layouts(deployment, goal.max_devices):
+        # A pipeline is more to run and to go wrong, so it must save devices.
+        most = fewest - 1 if layout.pp > 1 else min(int(fewest * _RUNNERS_UP), goal.max_devices)
         if layout.devices > most:
-            return
+            continue
         replica = replace(deployment, layout=layout)
         found = _fewest_replicas(replica, load, goal, most // layout.devices)
         if isinstance(found, Plan):
-            most = min(most, int(found.device_count * _RUNNERS_UP))
+            fewest = min(fewest, found.device_count)
             yield found
         else:
             yield Rejection(deployment.hardware.chip.name, layout, found)
