@@ -135,7 +135,7 @@ def _devices(source: Source, placed: Placed) -> Iterator[Trial]:
 def _remedies(source: Source, placed: Placed) -> Iterator[Trial]:
     """Ways to need less memory on each device."""
     placement, chip = placed.placement, placed.model.chip
-    weights = max(rank.memory.weight_bytes for rank in placed.sharded.ranks)
+    weights = placed.weight_bytes
     room, each = placement.free_bytes - weights, (placed.peak_bytes - weights) / placed.batch
     if 0 < each <= room:
         yield from _rebatched(source, placed, 1 << int(room / each).bit_length() - 1)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from npucli.catalog.architectures import Architecture, read_architecture
 from npucli.catalog.chips import Chip
 from npucli.compiler.codegen import Conditions, Schedule, schedule_ranks
 from npucli.compiler.model import CompiledModel
@@ -77,15 +78,18 @@ class Placed:
     sharded: ShardedModel
     # The items in one run, on all ranks together.
     batch: int
+    # Of a language model, whose memory is then counted as an engine would hold it.
+    architecture: Architecture | None = None
 
     @classmethod
     def of(cls, source: Source, placement: Placement, options: Options) -> "Placed":
         count, batch = len(placement.devices), _batch(source)
-        if source.part and count > 1:
-            sharded = _decoder_parts(source, placement, options, batch)
-            return cls(sharded.ranks[0], placement, sharded, batch)
+        architecture = read_architecture(source.target.name) if source.part else None
+        if architecture and count > 1:
+            sharded = _decoder_parts(source, architecture, placement, options, batch)
+            return cls(sharded.ranks[0], placement, sharded, batch, architecture)
         model = source.compile(placement.chip, options)
-        return cls(model, placement, shard(model, count, placement.parallel), batch)
+        return cls(model, placement, shard(model, count, placement.parallel), batch, architecture)
 
     def alone(self, model: CompiledModel) -> "Placed":
         """Another form of a model that has one device."""
@@ -99,10 +103,25 @@ class Placed:
     def time_us(self) -> float:
         return latest(self.schedules)
 
+    def _weight_bytes(self, rank: CompiledModel) -> int:
+        if self.architecture is None:
+            return rank.memory.weight_bytes
+        # The graph has neither quantised weights nor one table for a tied embedding's two uses.
+        sharers = len(self.sharded.ranks) if self.sharded.mode == "weights" else 1
+        return self.architecture.weight_bytes(_item_bytes(rank.options), sharers)
+
+    def rank_peak_bytes(self, rank: CompiledModel) -> int:
+        return rank.memory.peak_bytes - rank.memory.weight_bytes + self._weight_bytes(rank)
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the fullest device."""
+        return max(map(self._weight_bytes, self.sharded.ranks))
+
     @property
     def peak_bytes(self) -> int:
         """Of the fullest device."""
-        return max(rank.memory.peak_bytes for rank in self.sharded.ranks)
+        return max(map(self.rank_peak_bytes, self.sharded.ranks))
 
     @property
     def fits(self) -> bool:
@@ -132,15 +151,17 @@ def _batch(source: Source) -> int:
     return source.target.batch or (max(1, shape[0]) if len(shape) > item_axes else 1)
 
 
+def _item_bytes(options: Options) -> int:
+    return 4 if options.precision == "fp32" else 2
+
+
 def _decoder_parts(
-    source: Source, placement: Placement, options: Options, batch: int
+    source: Source, architecture: Architecture, placement: Placement, options: Options, batch: int
 ) -> ShardedModel:
     """A decoder is split as serving engines split it, with its cache, and as `npu llm` does."""
     build, count, chip = source.part, len(placement.devices), placement.chip
     assert build is not None
-    # The graph's weights are fp32 until it is compiled.
-    weight_bytes = sum(tensor.nbytes for tensor in source.graph.constants())
-    weight_bytes //= 1 if options.precision == "fp32" else 2
+    weight_bytes = architecture.weight_bytes(_item_bytes(options))
     mode = chosen_mode(placement.parallel, batch, count, weight_bytes, chip)
     shares = [(batch, count)] * count
     if mode == "data":

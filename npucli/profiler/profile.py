@@ -61,7 +61,7 @@ def profile(
         utilization=round(cube_us / len(ranks) / time_us, 4) if time_us else 0.0,
         flops=sum(operator.flops for operator in operators),
         peak_memory_bytes=placed.peak_bytes,
-        weight_bytes=max(rank.memory.weight_bytes for rank in ranks),
+        weight_bytes=placed.weight_bytes,
         capacity_bytes=placement.free_bytes,
         energy_j=round(power_w * time_us / 1e6, 6),
         power_w=round(power_w, 1),
@@ -89,6 +89,11 @@ def _notes(source: Source, placed: Placed, *, tuned: bool) -> Iterator[str]:
         yield f"The model does not fit: it needs {needs}, and a device has {has} free."
     if placement.chip.note:
         yield placement.chip.note
+    if architecture := placed.architecture:
+        yield from architecture.notes
+        slides = any(each.window for block in architecture.blocks() for each in block.lookbacks)
+        if architecture.quantization or slides:
+            yield "These kernels know no quantised weights or sliding windows; `npu llm` does."
     works = [kernel.work for rank in placed.sharded.ranks for kernel in rank.kernels]
     yield from evidence.notes(works, placement.chip)
     if model.options.precision == "bf16" and "bf16" not in placement.features:
@@ -142,5 +147,5 @@ def _rank(placed: Placed, number: int, schedule: Schedule) -> Rank:
         compute_ms=ms(compute_us),
         communication_ms=ms(covered_us(e for e in schedule.kernels if e.plan.unit == "link")),
         exposed_communication_ms=ms(max(0.0, covered_us(schedule.kernels) - compute_us)),
-        peak_memory_bytes=placed.sharded.ranks[number].memory.peak_bytes,
+        peak_memory_bytes=placed.rank_peak_bytes(placed.sharded.ranks[number]),
     )

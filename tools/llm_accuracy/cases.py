@@ -126,13 +126,12 @@ def _answer(folder: Path, asked: _Question, overheads: ServingOverheads) -> dict
     model, layout = _model(folder, asked.model, asked.quantisation), Layout(int(asked.chips))
     deployment = Deployment(model, _hardware(asked.chip), layout, settings, overheads)
     memory = account(deployment)
-    sizes = {"kv_cache_tokens": float(memory.cache_tokens or 0)}
     if not asked.load:
-        return sizes
+        return {"kv_cache_tokens": memory.cache_tokens or 0}
     cost, clients = StepCost(deployment), int(asked.concurrency or 0)
     request = Request(int(asked.input_tokens), int(asked.output_tokens))
     if asked.load in ("static_batch", "prefill_step"):
-        return sizes | {"batch_latency_ms": burst_us(cost, memory, [request] * clients) / 1e3}
+        return {"batch_latency_ms": burst_us(cost, memory, [request] * clients) / 1e3}
     if asked.load == "decode_step":
         attention_us = clients * cost.generating_us(request.prompt_tokens)
         return {"tpot_ms": cost.step_us(clients, clients, attention_us) / 1e3}
@@ -141,7 +140,7 @@ def _answer(folder: Path, asked: _Question, overheads: ServingOverheads) -> dict
     rate = None if clients else float(asked.request_rate)
     outcome = simulate(cost, memory, Load(requests, rate, clients or None))
     assert outcome.tpot_ms
-    return sizes | {
+    return {
         "ttft_ms": outcome.ttft_ms.mean,
         "tpot_ms": outcome.tpot_ms.mean,
         "output_tokens_per_s": outcome.output_tokens_per_s,
@@ -155,8 +154,6 @@ def _serving_figure(folder: Path, asked: _Question, column: str, overheads: Any)
 def _figures(row: Row) -> Iterator[tuple[str, str]]:
     """The kinds of figure that a row is scored on, and their columns."""
     several, load = row["chips"] != "1", row["load"]
-    if row["kv_cache_tokens"]:
-        yield "cache tokens", "kv_cache_tokens"
     if load == "static_batch":
         yield f"static batch, {row['mode']} mode", "batch_latency_ms"
     elif load == "prefill_step":
@@ -180,6 +177,15 @@ def serving_cases(folder: Path) -> Iterator[Case]:
         for kind, column in _figures(row):
             predict = partial(_serving_figure, folder, asked, column)
             yield Case(kind, row["model"], row["source"], float(row[column]), predict)
+
+
+def memory_cases(folder: Path) -> Iterator[Case]:
+    """All are of one model from one source, so the workload stands in for both."""
+    for row in (row for row in _rows(folder / "serving.csv") if row["kv_cache_tokens"]):
+        asked = _Question(*(row[column] for column in _Question._fields))._replace(load="")
+        predict = partial(_serving_figure, folder, asked, "kv_cache_tokens")
+        workload = row["load"] or row["kind"]
+        yield Case("cache tokens", workload, workload, float(row["kv_cache_tokens"]), predict)
 
 
 def _training_figure(run: Run, overheads: Any) -> float:

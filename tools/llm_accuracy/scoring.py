@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from npucli.catalog.frameworks import ServingOverheads, TrainingOverheads
 from npucli.ops.tensors import Array
 from npucli.profiler.calibration.fit import descend
+from npucli.units import MIB
 from tools.llm_accuracy.cases import Case
 
 Overheads = TypeVar("Overheads", ServingOverheads, TrainingOverheads)
@@ -43,7 +44,7 @@ _ROUNDS, _MOST_GROWTH = 4, 5
 class Score(Struct, frozen=True):
     kind: str
     rows: int
-    models: int
+    groups: int
     # Errors in percent.
     median: float
     p90: float
@@ -73,15 +74,21 @@ def fit(cases: Sequence[Case], start: Overheads) -> Overheads:
     return unpack(point)
 
 
+def fit_reserve(cases: Sequence[Case], start: ServingOverheads) -> ServingOverheads:
+    """By the cubes of the errors: a cache that is promised and is not there is the worst harm."""
+    tried = (structs.replace(start, reserved_bytes=size * MIB) for size in range(0, 2048, 16))
+    return min(tried, key=lambda o: sum(abs(c.predict(o) / c.measured - 1) ** 3 for c in cases))
+
+
 def predicted(cases: Sequence[Case], overheads: Overheads) -> list[tuple[Case, float]]:
     return [(case, case.predict(overheads)) for case in cases]
 
 
 def left_out(
-    cases: Sequence[Case], start: Overheads, group: Callable[[Case], str]
+    cases: Sequence[Case], fit_to: Callable[[list[Case]], Overheads], group: Callable[[Case], str]
 ) -> Iterator[tuple[Case, float]]:
     for name in sorted(set(map(group, cases))):
-        overheads = fit([case for case in cases if group(case) != name], start)
+        overheads = fit_to([case for case in cases if group(case) != name])
         yield from predicted([case for case in cases if group(case) == name], overheads)
 
 

@@ -1,5 +1,7 @@
 """The parts that every architecture is told in. Sizes, memory and time all follow from these."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
@@ -193,6 +195,11 @@ class Architecture(Struct, frozen=True, kw_only=True):
     @property
     def is_tied(self) -> bool:
         return not self.head.matrices[-1].copies
+
+    def weight_bytes(self, item_bytes: int, devices: int = 1) -> int:
+        """On each of so many devices that share every layer."""
+        counts = Counter(self.blocks()).items()
+        return math.ceil(sum(n * b.shard(devices).weight_bytes(item_bytes) for b, n in counts))
 
     def tensor_splits(self) -> list[int]:
         """The numbers of devices that can share each layer: each needs whole heads."""

@@ -6,6 +6,7 @@ from typing import Literal
 import click
 
 from npucli.cli.base import App, command, group
+from npucli.cli.faults.job_plan import planned
 from npucli.cli.options import COUNT, SIZE, SPAN, Number, device_option
 from npucli.nodesets import MAX_NODES, compress
 from npucli.server import Which
@@ -52,6 +53,12 @@ def _say_started(app: App, job: JobInfo) -> None:
     help="Steps a second.  [default: 2]",
 )
 @click.option(
+    "--plan",
+    type=click.Path(),
+    metavar="FILE",
+    help="Take the memory, rate and devices from `npu llm train --json`.",
+)
+@click.option(
     "--checkpoint-every",
     "checkpoint",
     type=COUNT,
@@ -82,6 +89,7 @@ def start(
     memory: int | None,
     load: int | None,
     rate: float,
+    plan: str | None,
     checkpoint: int,
     steps: int | None,
     timeout: int,
@@ -97,9 +105,14 @@ def start(
         npu job start llama -i 0-3 --memory 48G --rate 0.5
         npu job start chat -i 7 --kind infer --virtual
     """
+    source = click.get_current_context().get_parameter_source
+    has_nodes, has_rate = (
+        source(option) is not click.core.ParameterSource.DEFAULT
+        for option in ("node_count", "rate")
+    )
+    is_placed = has_nodes or devices != ()
     if isinstance(devices, tuple):
-        source = click.get_current_context().get_parameter_source("node_count")
-        devices = 0 if source is click.core.ParameterSource.DEFAULT else None
+        devices = None if has_nodes else 0
     spec = JobSpec(
         nodes=node_count,
         name=name,
@@ -112,6 +125,10 @@ def start(
         steps=steps,
         timeout_us=timeout,
     )
+    if plan is not None:
+        if memory is not None or has_rate or kind != "train":
+            raise click.UsageError("--plan gives the job's --memory, --rate and --kind itself.")
+        spec = planned(spec, plan, app.server, is_placed=is_placed)
     app.show(app.server.jobs.start(spec, virtual=virtual), partial(_say_started, app))
 
 

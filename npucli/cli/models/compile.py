@@ -77,9 +77,10 @@ def compile_(
         output = (os.path.splitext(name)[0] if os.path.isfile(target.name) else name) + SUFFIX
         claim_output(output, Kind.COMPILED_MODEL)
     source = open_target(replace(target, batch=batch))
-    model = source.compile(
-        load_chip(chip) if chip else app.server.devices.definition().chip, options
-    )
+    chosen = load_chip(chip) if chip else app.server.devices.definition().chip
+    if chip and chosen.note and not app.json:
+        app.note(f"note: {chosen.note}")
+    model = source.compile(chosen, options)
     lines = graph_lines(model) if emit == "graph" else instruction_lines(model, limit)
     summary = summarise(model, output, list(lines) if emit else None)
     if output and output.lower().endswith(".onnx"):

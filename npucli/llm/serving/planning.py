@@ -38,7 +38,11 @@ class Goal(Struct, frozen=True, kw_only=True):
             ("the first token", outcome.ttft_ms, self.ttft_ms),
             ("each later token", outcome.tpot_ms, self.tpot_ms),
         ):
-            if spread and most_ms and (found_ms := getattr(spread, self.statistic)) > most_ms * _MARGIN:
+            if (
+                spread
+                and most_ms
+                and (found_ms := getattr(spread, self.statistic)) > most_ms * _MARGIN
+            ):
                 return f"{name} takes {found_ms:,.1f} ms"
         return None
 

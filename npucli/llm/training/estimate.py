@@ -11,6 +11,7 @@ from npucli.llm.training.memory import TrainingMemory, training_memory
 from npucli.llm.training.run import Recipe, Run
 from npucli.llm.training.step import StepTime, step_time
 from npucli.profiler.datasheet import peak_tflops
+from npucli.units import GIB
 
 
 class Training(Struct, frozen=True, kw_only=True):
@@ -30,6 +31,8 @@ class Training(Struct, frozen=True, kw_only=True):
     tokens_per_s_per_device: float
     # The arithmetic that the model needs, without recomputation, over the cubes' peak.
     mfu: float
+    # An all-reduce of so much among all the devices takes as long as the step's exchanges.
+    exchange_bytes: int
     memory: TrainingMemory
     time: StepTime
     notes: tuple[str, ...]
@@ -43,6 +46,12 @@ def _flops_per_token(run: Run) -> float:
     )
     # Two for a multiply-add, and two more for each gradient: frozen weights get none.
     return (4 if run.recipe.lora else 6) * products + 6 * pairs / length
+
+
+def _exchange_bytes(run: Run, time: StepTime) -> int:
+    gibibyte_us = run.hardware.collective_us("all_reduce", GIB, run.layout.devices)
+    exchanges_us = (time.tensor_parallel_ms + time.data_parallel_ms) * 1e3
+    return round(GIB * exchanges_us / gibibyte_us) if exchanges_us else 0
 
 
 def _thriftier(recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
@@ -86,6 +95,7 @@ def estimate_training(run: Run) -> Training:
         tokens_per_s=tokens_per_s,
         tokens_per_s_per_device=tokens_per_s / layout.devices,
         mfu=tokens_per_s / layout.devices * _flops_per_token(run) / peak_tflops(chip) / 1e12,
+        exchange_bytes=_exchange_bytes(run, time),
         memory=training_memory(run),
         time=time,
         notes=(*notes(model, run.hardware, layout), *unmeasured),
