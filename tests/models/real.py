@@ -27,6 +27,11 @@ def model_path(name):
     return path
 
 
+SMOLLM2_CACHES = {
+    f"past_key_values.{layer}.{kind}": (3, 64) for layer in range(30) for kind in ("key", "value")
+}
+
+
 def inputs_for(name):
     """Batch 1. A text has 128 tokens, of which the last 28 are padding."""
     random = np.random.default_rng(0)

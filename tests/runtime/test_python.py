@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -197,3 +198,32 @@ def test_the_onnx_backend():
     [total] = backend.run_node(onnx.helper.make_node("Add", ["a", "b"], ["c"]), [X, X])
     assert np.array_equal(total, 2 * X)
     assert not backend.supports_device("CUDA")
+
+
+def test_a_chip_of_ones_own_needs_no_server(graph, tmp_path, monkeypatch):
+    monkeypatch.setenv("NPU_STATE", str(tmp_path / "none.db"))
+    with npucli.Context(chip="310P3") as context, npucli.Context(1, chip="310p3") as second:
+        executor = npucli.Executor(npucli.compile(graph), [context, second])
+        assert_close({"y": executor.run(X)}, oracle(MODEL, {"x": X}), tolerance=2e-3)
+        assert executor.last_run.chip == "310P3"
+        folder = Path(context.server.path).parent
+    del context, second, executor
+    gc.collect()
+    assert not folder.exists() and not (tmp_path / "none.db").exists()
+    with pytest.raises(BadInput, match="server of its own"):
+        npucli.Context(chip="310P3", state=tmp_path / "none.db")
+
+
+def test_a_profile_is_the_commands(npu, context, graph, tmp_path):
+    path = tmp_path / "m.onnx"
+    expected = npu.json("profile --chip 310P3 --batch 512", path)["time_ms"]
+    assert npucli.profile(path, batch=512, chip="310P3").time_ms == expected
+    assert npucli.profile(npucli.load_graph(path), {"N": 512}, chip="310P3").time_ms == expected
+    assert npucli.profile(npucli.compile(graph), chip="310P3").time_ms == expected
+    assert npucli.profile(graph, chip="310P3", precision="fp32").time_ms != expected
+    executor = npucli.Executor(npucli.compile(graph), context)
+    executor.run(X)
+    here = npucli.profile(graph, context=context)
+    assert here.time_ms == pytest.approx(executor.last_run.time_ms, rel=1e-3)
+    with pytest.raises(BadInput, match="compiled already"):
+        npucli.profile(executor.model, precision="fp32")

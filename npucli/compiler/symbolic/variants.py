@@ -38,6 +38,7 @@ class Variants:
             self._fixed[tuple(tensor.shape for tensor in model.graph.inputs)] = model
         elif isinstance(source, OpenGraph) and source.program:
             self._templates.append(Template(model, source.program))
+            self._tried.add(tuple(tensor.shape for tensor in model.graph.inputs))
         else:
             self.compilations = 0
 

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
@@ -180,3 +182,25 @@ def test_external_data_needs_no_length(tmp_path, kind):
     onnx.external_data_helper.set_external_data(proto, "w.bin")
     proto.ClearField("raw_data")
     assert read_tensor(proto, str(tmp_path / "m.onnx")).value().tolist() == values.tolist()
+
+
+def test_a_large_files_weights_are_read_only_when_they_are_needed(tmp_path):
+    weights = {"w": normal(2048, 4200), "h": normal(200, 200).astype(np.float16)}
+    model = model_of(
+        "g (float[1,2048] x) => (float[] y, float16[] z) { y = MatMul(x, w)  z = Neg(h) }",
+        **weights,
+    )
+    onnx.save(model, path := tmp_path / "large.onnx")
+    tracemalloc.start()
+    graph = OnnxModel.open(str(path)).graph()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4e6
+    whole = path.read_bytes()
+    path.rename(moved := tmp_path / "moved.onnx")
+    assert all(np.array_equal(t.value(), weights[t.name]) for t in graph.constants())
+    moved.write_bytes(whole[:-100])
+    with pytest.raises(BadInput, match="has changed"):
+        graph.constants()[0].value()
+    with pytest.raises(BadInput, match="truncated"):
+        OnnxModel.open(str(moved))
