@@ -41,4 +41,4 @@ class Prediction(Struct, frozen=True):
         )
 
     def __str__(self) -> str:
-        return f"{self.hit_rate:.0%} hit, {self.misses} of {self.decisions} missed"
+        return f"predicted, {self.hit_rate:.0%} hit: {self.misses} of {self.decisions} missed"

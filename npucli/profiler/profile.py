@@ -6,6 +6,7 @@ from dataclasses import replace
 from npucli.compiler import tunings
 from npucli.compiler.codegen import Conditions, Schedule
 from npucli.compiler.options import Options
+from npucli.compiler.prediction import Prediction
 from npucli.compiler.targets import Source
 from npucli.errors import BadInput
 from npucli.profiler import evidence
@@ -75,6 +76,7 @@ def profile(
         advice=advise(source, placed) if advice and time_us else (),
         iterations=iterate(placed, schedules, iterations, events=events) if iterations else None,
         tuning=tuning,
+        prediction=Prediction.of(kernel.type for kernel in model.kernels),
         notes=(
             *_notes(source, placed, tuned=tune),
             *_wide_notes(operators, model.options.precision),

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from npucli.compiler.prediction import Prediction
 from npucli.ops.work import Unit
 
 FORMAT_VERSION = 1
@@ -198,6 +199,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     advice: tuple[Advice, ...] = ()
     iterations: Iterations | None = None
     tuning: Tuning | None = None
+    # Of If and Loop, on the inputs given or sampled.
+    prediction: Prediction | None = None
     notes: tuple[str, ...] = ()
     script: Script | None = None
 

@@ -4,7 +4,7 @@ import math
 import os
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,7 +20,7 @@ from npucli.compiler.values import checked_shape, element_type, fitted
 from npucli.driver.launch import Effect, Launch
 from npucli.errors import BadInput, NpuError
 from npucli.ops.tensors import Array, DType, Shape
-from npucli.runtime.private import private_server
+from npucli.runtime.private import server_of
 from npucli.runtime.streams import Queues, Span, Stream
 from npucli.server import Server, open_server
 from npucli.server.operations.contexts import Grant
@@ -95,22 +95,23 @@ class Context:
         renumber: bool = True,
     ) -> None:
         device_id = whole_number("device_id", device_id)
-        if chip is not None:
-            if server is not None or state is not None:
-                message = "A context with a chip has a server of its own."
-                raise BadInput("bad_usage", message, "Give chip, state or server, and only one.")
-            server, renumber = private_server(chip), False
-        self.server = server or open_server(state)
-        [device] = visible_devices(self.server, [device_id]) if renumber else [device_id]
-        grant = self.server.contexts.open(device, name=name)
+        if chip is not None and (server is not None or state is not None):
+            message = "A context with a chip has a server of its own."
+            raise BadInput("bad_usage", message, "Give chip, state or server, and only one.")
+        with ExitStack() as opening:
+            self.server = server or opening.enter_context(
+                closing(open_server(state)) if chip is None else server_of(chip)
+            )
+            is_renumbered = renumber and chip is None
+            [device] = visible_devices(self.server, [device_id]) if is_renumbered else [device_id]
+            grant = self.server.contexts.open(device, name=name)
+            owned = opening.pop_all()
         self.id, self.device = grant.id, grant.device
         self.chip, self.features = grant.chip, grant.features
         # As of the latest launch.
         self.conditions = self._usable(grant.launch)
         self.server.home_contexts += not grant.in_drill
-        self._closer = weakref.finalize(
-            self, _close, self.server, grant, server is None, os.getpid()
-        )
+        self._closer = weakref.finalize(self, _close, self.server, grant, owned, os.getpid())
         # What finalisers leave. They may run inside a call to the server, so they make none.
         self.abandoned: list[list[Allocation]] = []
         self._queues = Queues()
@@ -234,11 +235,10 @@ class Context:
         self.server.contexts.complete(self.id, time_us, time_us)
 
 
-def _close(server: Server, grant: Grant, owns_server: bool, pid: int) -> None:
+def _close(server: Server, grant: Grant, owned: ExitStack, pid: int) -> None:
     # A forked child's exit must not close its parent's context.
     if os.getpid() == pid:
         with suppress(NpuError):  # The state may be gone; its memory then is too.
             server.contexts.close(grant.id)
         server.home_contexts -= not grant.in_drill
-        if owns_server:
-            server.close()
+        owned.close()

@@ -1,33 +1,25 @@
 """A server of one kind of chip, for runs that should leave the user's own alone."""
 
 import os
-import shutil
-import tempfile
-import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from npucli.catalog.chips import Chip
 from npucli.catalog.presets import ServerFile, define
 from npucli.compiler.arguments import chip_of
+from npucli.host.folders import scratch_folder
 from npucli.server import Server, open_file
 
-_USUAL_DEVICES = 8
-_SERVERS: "weakref.WeakValueDictionary[tuple[str, int], Server]" = weakref.WeakValueDictionary()
+USUAL_DEVICES = 8
 
 
-def private_server(chip: Chip | str | os.PathLike[str], devices: int = 1) -> Server:
-    """Healthy, idle and on a manual clock. All who ask share it, and it goes when the last does."""
+@contextmanager
+def server_of(
+    chip: Chip | str | os.PathLike[str], devices: int = USUAL_DEVICES
+) -> Iterator[Server]:
+    """A new server, healthy and on a manual clock, which lasts for the block."""
     chosen = chip_of(chip)
-    count = max(devices, _USUAL_DEVICES)
-    key = repr(chosen), count
-    if (server := _SERVERS.get(key)) is None:
-        folder = tempfile.mkdtemp(prefix="npu-")
-        server = _SERVERS[key] = open_file(os.path.join(folder, "server.db"))
-        weakref.finalize(server, _remove, folder, os.getpid())
-        described = ServerFile(chip=chosen.name, devices=count)
-        server.state.init(define(described, chip=chosen), clock="manual")
-    return server
-
-
-def _remove(folder: str, pid: int) -> None:
-    if os.getpid() == pid:  # A forked child's exit must leave its parent's server.
-        shutil.rmtree(folder, ignore_errors=True)
+    definition = define(ServerFile(chip=chosen.name, devices=devices), chip=chosen)
+    with scratch_folder("chip") as folder, open_file(os.path.join(folder, "server.db")) as server:
+        server.state.init(definition, clock="manual")
+        yield server

@@ -207,8 +207,6 @@ def test_a_chip_of_ones_own_needs_no_server(graph, tmp_path, monkeypatch):
         assert_close({"y": executor.run(X)}, oracle(MODEL, {"x": X}), tolerance=2e-3)
         assert executor.last_run.chip == "310P3"
         folder = Path(context.server.path).parent
-    del context, second, executor
-    gc.collect()
     assert not folder.exists() and not (tmp_path / "none.db").exists()
     with pytest.raises(BadInput, match="server of its own"):
         npucli.Context(chip="310P3", state=tmp_path / "none.db")

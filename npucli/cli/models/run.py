@@ -1,6 +1,6 @@
 """`npu run`."""
 
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,18 +25,36 @@ if TYPE_CHECKING:
     from npucli.compiler.targets import Target
     from npucli.profiler.report import Profile
     from npucli.runtime.report import RunReport
-    from npucli.server import Which
+    from npucli.server import Server, Which
 
 
-def _run_script(app: App, script: Script) -> None:
-    app.show(script.run(app, app.server), _render_script)
+def _run_script(app: App, script: Script, chip: str | None) -> None:
+    if chip and script.devices is not None:
+        raise click.UsageError("A script with --chip sees all eight devices, so it takes no -i.")
+    with _server(app, chip) as server:
+        app.show(script.run(app, server), _render_script)
+
+
+def _server(
+    app: App, chip: str | None, devices: "Which" = None
+) -> "AbstractContextManager[Server]":
+    if chip is None:
+        return nullcontext(app.server)
+    from npucli.catalog.servers import MAX_DEVICES
+    from npucli.runtime.private import USUAL_DEVICES, server_of
+
+    needed = max(devices) + 1 if isinstance(devices, list) else 0
+    return server_of(chip, min(max(needed, USUAL_DEVICES), MAX_DEVICES))
 
 
 @command()
-@or_script(_run_script)
+@or_script(_run_script, ("chip",))
 @model_options
 @batch_option
 @device_option("first")
+@click.option(
+    "--chip", metavar="NAME", help="Run on healthy chips of this kind, and leave the server alone."
+)
 @click.option(
     "-o", "--output", type=Output(Kind.ARRAYS), metavar="FILE.npz", help="Save the outputs."
 )
@@ -72,6 +90,7 @@ def run(
     options: "Options",
     batch: int | None,
     devices: "Which",
+    chip: str | None,
     output: str | None,
     seed: int,
     **how: Any,
@@ -87,6 +106,7 @@ def run(
     Examples:
         npu run matmul+relu 1024x512 512x256
         npu run resnet50 --batch 8 -i 0-3
+        npu run bert-base --chip 310P3 --dim sequence=64
         npu run model.onnx --input input_ids=ids.npy --output out.npz
         npu run train.py -- --epochs 2
         npu run conv2d+relu --exact --trace
@@ -99,17 +119,19 @@ def run(
     from npucli.runtime.context import Context
     from npucli.runtime.executor import Executor
 
-    ids = run_devices(app, devices)
-    if (how["parallel"] or how["collective"]) and len(ids) == 1:
-        raise click.UsageError("--parallel and --collective need several devices, as in -i 0-3.")
-    chip = app.server.contexts.conditions(ids[0]).chip
-    source = open_target(replace(target, batch=batch))
-    source.check_values()
-    model = source.compile(chip, options)
     with ExitStack() as stack:
+        server = stack.enter_context(_server(app, chip, devices))
+        ids = run_devices(app, devices) if chip is None else server.devices.select(devices)
+        if (how["parallel"] or how["collective"]) and len(ids) == 1:
+            message = "--parallel and --collective need several devices, as in -i 0-3."
+            raise click.UsageError(message)
+        running = server.contexts.conditions(ids[0]).chip
+        source = open_target(replace(target, batch=batch))
+        source.check_values()
+        model = source.compile(running, options)
         settings = _settings(stack, **how)
         contexts = [
-            stack.enter_context(Context(device, server=app.server, name="npu-run", renumber=False))
+            stack.enter_context(Context(device, server=server, name="npu-run", renumber=False))
             for device in ids
         ]
         executor = stack.enter_context(Executor(model, contexts, **settings))
@@ -194,6 +216,7 @@ def _render(report: "RunReport") -> None:
         "Memory": format_size(report.memory_bytes),
         "From the cache": counted(report.cache_hits, "result") if report.cache_hits else "",
         "Resumed at": report.resumed_at,
+        "Branches": f"{report.prediction}" if report.prediction else "",
         "Replayed": ", ".join(report.replayed),
         "Wall time": f"{report.wall_ms:.0f} ms",
     }

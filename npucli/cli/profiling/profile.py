@@ -82,7 +82,7 @@ def _profile_script(
     no_history: bool,
     no_advice: bool,
 ) -> None:
-    from npucli.faces.torch.scripts import server_of
+    from npucli.runtime.private import server_of
 
     names, profiles = chip_names(chips), []
     require_one_choice(script.devices is not None, names, count)

@@ -36,6 +36,8 @@ def _summary(profile: "Profile") -> Iterator[tuple[str, str]]:
     yield "Energy", f"{energy(profile.energy_j)} at {profile.power_w:,.0f} W"
     shares = [f"{bound} {percent(share)}" for bound, share in _bounds(profile) if share >= 0.005]
     yield "Bound by", ", ".join(shares) or "nothing"
+    if profile.prediction:
+        yield "Branches", str(profile.prediction)
     if tuning := profile.tuning:
         change = f"{duration(tuning.before_ms)} to {duration(tuning.after_ms)}"
         kept = f"{counted(tuning.kernels, 'kernel')}, {change}; kept in {tuning.kept_in}"

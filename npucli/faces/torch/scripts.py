@@ -1,15 +1,12 @@
 """Running a script in a process of its own, for `npu run` and `npu profile`. No PyTorch here."""
 
-import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from npucli.catalog.presets import ServerFile, define
 from npucli.errors import BadInput, NpuError
 from npucli.faces.environment import tool_environment, tool_variables
 from npucli.faces.torch.build import library_path
@@ -19,7 +16,7 @@ from npucli.faces.torch.wishes import VARIABLE, Failure, Outcome, Wishes
 from npucli.host.children import child
 from npucli.host.folders import scratch_folder
 from npucli.profiler.report import Profile
-from npucli.server import Server, open_file
+from npucli.server import Server
 from npucli.server.visible import visible_devices
 
 _STDERR = 2
@@ -32,15 +29,6 @@ class ScriptFailed(BadInput):
         how = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"
         super().__init__("script_failed", f"{script} {how}.", "Its own output is above.")
         self.status = status if status > 0 else 128 - status
-
-
-@contextmanager
-def server_of(chip_name: str, devices: int) -> Iterator[Server]:
-    """A new server of that chip, which lasts for the block."""
-    definition = define(ServerFile(chip=chip_name, devices=devices))
-    with scratch_folder("chip") as folder, open_file(os.path.join(folder, "server.db")) as server:
-        server.state.init(definition, clock="manual")
-        yield server
 
 
 def run_script(server: Server, wishes: Wishes, arguments: Sequence[str]) -> Profile:

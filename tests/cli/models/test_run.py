@@ -327,3 +327,12 @@ def test_a_program_runs_from_its_file(npu):
 def test_a_wrong_program_names_its_line(npu, tmp_path, old, new, message):
     (tmp_path / "p.toml").write_text(PROGRAM.read_text().replace(old, new))
     assert message in npu.fails(2, "run p.toml")["message"]
+
+
+def test_another_chip_leaves_the_server_alone(npu, files):
+    before = npu.json("info")
+    report = npu.json(f"{MODEL} --chip 310p3 -i 8,9 -o out.npz")
+    assert (report["chip"], report["devices"]) == ("310P3", [8, 9])
+    assert_close(saved(), files)
+    assert npu.json("info") == before
+    assert "310P3" in npu.fails(3, f"{MODEL} --chip 310P4")["hint"]
