@@ -76,6 +76,14 @@ def scratch_folder(purpose: str) -> Iterator[str]:
         os.close(descriptor)
 
 
+def scratch_pattern() -> str:
+    """Matches the scratch folders of every run."""
+    import glob
+    import tempfile
+
+    return os.path.join(glob.escape(tempfile.gettempdir()), f"*{_SCRATCH_SUFFIX}")
+
+
 def hold(descriptor: int) -> None:
     """Have `sweep` spare what is open here. Call it before that takes a name which is swept."""
     # Where a file system has no locks, `sweep` gets none either, and removes nothing.

@@ -15,7 +15,7 @@ from msgspec import Struct
 from npucli.catalog.shipped import shipped
 from npucli.errors import BadInput
 from npucli.faces.shell.settings import Settings
-from npucli.host.folders import state_folder
+from npucli.host.folders import scratch_pattern, state_folder
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # What programs need of /etc. The rest may hold keys and passwords, and is left out.
@@ -143,11 +143,11 @@ def _installation(program: str) -> Iterator[str]:
 
 
 def masked(shown: Sequence[Shown], state: str | None, patterns: Iterable[str]) -> list[str]:
-    """Where in the sandbox a hidden cause could be read: the state, its kin, and the drills."""
+    """Where in the sandbox a hidden cause could be read: a state, its kin, and the drills."""
     found = [state_folder(), shipped("state", "drills")]
     for stem in {state, os.path.realpath(state)} if state else ():
         found += [stem, *glob.glob(f"{glob.escape(stem)}[-.]*")]
-    for pattern in patterns:
+    for pattern in (*patterns, scratch_pattern()):
         found += [pattern] if os.path.exists(pattern) else glob.glob(pattern)
     places = [(os.path.realpath(item.path), item.path) for item in shown]
     return sorted(

@@ -16,7 +16,7 @@ _HERE = os.path.dirname(__file__)
 _SITECUSTOMIZE = f"""\
 import sys
 sys.path.append({_HERE!r})
-from inside.python_clock import install
+from inside.python_hooks import install
 sys.path.pop()
 for name in [name for name in sys.modules if name.split(".")[0] == "inside"]:
     del sys.modules[name]

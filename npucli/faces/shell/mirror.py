@@ -1,10 +1,12 @@
 """Keeping a sandbox's files and processes in step with the state, both ways."""
 
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 
 from npucli.errors import NpuError
 from npucli.faces.shell import files
+from npucli.faces.shell.daemons import daemons
 from npucli.faces.shell.files import File
 from npucli.faces.shell.gateway import sandbox_pid
 from npucli.faces.shell.log_files import LogFiles
@@ -17,9 +19,12 @@ _LOG_MODE = stat.S_IFREG | 0o640
 
 
 class Mirror:
-    """`library` is the path of libdcmi.so."""
+    """`library` is the path of libdcmi.so. Nothing is written in `spared`, which are the host's."""
 
-    def __init__(self, server: Server, supervisor: Supervisor, library: str | None) -> None:
+    def __init__(
+        self, server: Server, supervisor: Supervisor, library: str | None, spared: Sequence[str]
+    ) -> None:
+        self._spared = tuple(f"{folder}/" for folder in spared)
         self._server, self._supervisor, self._library = server, supervisor, library
         with server.watching():
             self._view = view = View(server)
@@ -27,6 +32,7 @@ class Mirror:
         self._logs = LogFiles(view, sandbox_pid)
         self._files: dict[str, File] = {}
         self._processes: dict[int, tuple[str, list[str]]] = {}
+        self._units: dict[int, str] = {}
         # The journal's last entry that has been shown.
         self._shown = 0
 
@@ -39,14 +45,17 @@ class Mirror:
             self._processes.pop(pid, None)
             # It may have ended by itself, or be a program of the host, which we never signal.
             with suppress(NpuError):
-                self._server.jobs.kill(job=str(pid))
+                if pid in self._units:
+                    self._server.system.control(self._units[pid], "restart")
+                else:
+                    self._server.jobs.kill(job=str(pid))
 
     def push(self, *, thorough: bool = False) -> None:
         """Unless `thorough`, only the logs are looked at while the journal has nothing new."""
         with self._server.watching():
             records = self._server.system.records(after=self._shown)
             if grown := list(self._logs.additions(records)):
-                self._supervisor.ask("write", [(path, _LOG_MODE, *more) for path, *more in grown])
+                self._write([(path, _LOG_MODE, size, data) for path, size, data in grown])
                 self._supervisor.ask("watch", [path for path, size, _ in grown if not size])
             if thorough or records.last != self._shown:
                 view = View(self._server) if self._shown else self._view
@@ -64,9 +73,12 @@ class Mirror:
             for path, file in wanted.items()
             if self._files.get(path) != file
         ]
-        if changes:
-            self._supervisor.ask("write", changes)
+        self._write(changes)
         self._files = wanted
+
+    def _write(self, changes: list[tuple[str, int, int, bytes]]) -> None:
+        if changes := [each for each in changes if not f"{each[0]}/".startswith(self._spared)]:
+            self._supervisor.ask("write", changes)
 
     def _push_processes(self, view: View) -> None:
         paths = {device.id: files.device_file(device) for device in view.mounted}
@@ -75,6 +87,9 @@ class Mirror:
             for process in self._server.jobs.processes()
             if (opened := [paths[device] for device in process.devices if device in paths])
         }
+        running = daemons(self._server, sandboxed=True)
+        self._units = {daemon.pid: daemon.unit for daemon in running}
+        processes |= {daemon.pid: (daemon.name, []) for daemon in running}
         if processes != self._processes:
             self._supervisor.ask("keep", processes)
         self._processes = processes

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -20,7 +21,6 @@ from npucli.faces.shell.gateway import Gateway
 from npucli.faces.shell.inside.frames import SOCKET_PATH
 from npucli.faces.shell.launchers import programs_folder
 from npucli.faces.shell.layer import Layer
-from npucli.faces.shell.mirror import Mirror
 from npucli.faces.shell.settings import Settings
 from npucli.faces.shell.supervisor import supervising
 from npucli.faces.shell.timekeeper import Timekeeper
@@ -29,6 +29,9 @@ from npucli.host.folders import scratch_folder
 from npucli.server import Server
 from npucli.server.visible import cards_served
 from npucli.server.wire import UNIX_SCHEME
+
+if TYPE_CHECKING:
+    from npucli.faces.shell.mirror import Mirror
 
 # How soon a change that no program of this run made shows in its files, in wall time.
 _REFRESH_S = 0.25
@@ -116,12 +119,16 @@ class Run:
         )
 
     def _furnish(self, driver_home: str | None) -> None:
-        for folder in self.supervisor.build(self._shown, self._work_folder):
-            self._shared.note(f"{folder} is read-only on the node: it cannot be given a layer.")
+        # Loaded and made while bubblewrap starts.
+        from npucli.faces.shell.mirror import Mirror
+
         library = driver_home and f"{driver_home}/lib64/libdcmi.so"
+        spared = [item.path for item in self._shown if item.writable]
         with self._in_container():
-            self._mirror = Mirror(self._watcher, self.supervisor, library)
-        self._refresh()
+            self._mirror = Mirror(self._watcher, self.supervisor, library, spared)
+        for note in self.supervisor.build(self._shown, self._work_folder):
+            self._shared.note(note)
+        self._refresh(thorough=True)
 
     @property
     def _work_folder(self) -> str:
@@ -170,10 +177,11 @@ class Run:
 
     def _refresh(self, *, thorough: bool = False) -> None:
         with self._lock, self._in_container():
-            if self._mirror:
-                state = self._shared.server.environment().get("NPU_STATE")
+            if self._mirror and thorough:
+                state = self._server.address().get("NPU_STATE")
                 secrets = exposure.masked(self._shown, state, self._settings.masks)
                 self.supervisor.ask("mask", secrets)
+            if self._mirror:
                 self._mirror.push(thorough=thorough)
             if self._settings.on_request:
                 with self._watcher.watching():
@@ -188,25 +196,30 @@ class Run:
     def follow(self, limit_s: float | None, check: Callable[[], None]) -> int | None:
         """Serve the command until it ends. Gives its exit code, or None at the time limit."""
         refreshed_s = started_s = time.monotonic()
+        outcome = self.supervisor.outcome
         while limit_s is None or time.monotonic() - started_s < limit_s:
             check()
-            ready = select.select(
-                [self._listener.fileno(), self.supervisor.outcome], [], [], _POLL_S
-            )[0]
-            if self.supervisor.outcome in ready:
-                if not (code := os.read(self.supervisor.outcome, 16)):
+            ready = select.select([self._listener.fileno(), outcome], [], [], _POLL_S)[0]
+            if outcome in ready:
+                if not (code := os.read(outcome, 16)):
                     raise EOFError
                 return int(code)
             if ready:
                 self._dispatcher.accept()
-            elif time.monotonic() - refreshed_s > _REFRESH_S and self._lock.acquire(False):
-                # The state may be locked, or be made anew. The next request will say so.
-                with suppress(NpuError), ExitStack() as stack:
-                    stack.callback(self._lock.release)
-                    self._catch_up(tells_time=False)
-                    self._refresh(thorough=True)
+            if time.monotonic() - refreshed_s > _REFRESH_S:
+                self._show_others_changes()
                 refreshed_s = time.monotonic()
         return None
+
+    def _show_others_changes(self) -> None:
+        if self._lock.acquire(blocking=False):
+            # The state may be locked, or be made anew. The next request will say so.
+            try:
+                with suppress(NpuError):
+                    self._catch_up(tells_time=False)
+                    self._refresh(thorough=True)
+            finally:
+                self._lock.release()
 
 
 @contextmanager

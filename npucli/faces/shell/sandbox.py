@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from npucli.errors import BadInput
 from npucli.faces.shell.exposure import SYSTEM, Shown
-from npucli.faces.shell.inside import tree
+from npucli.faces.shell.inside import LAYER, PROGRAMS
 from npucli.faces.shell.inside.frames import SOCKET_PATH
 
 HOW_TO_GET = (
@@ -61,5 +61,5 @@ def options(
     for name in ORIGINALS:
         if found := original(name, sandboxed=False):
             yield from ("--ro-bind", found, f"{_ORIGINALS_FOLDER}/{name}")
-    yield from ("--ro-bind", socket, SOCKET_PATH, "--ro-bind", programs, tree.PROGRAMS)
-    yield from ("--bind", layer, tree.LAYER, "--chdir", "/")
+    yield from ("--ro-bind", socket, SOCKET_PATH, "--ro-bind", programs, PROGRAMS)
+    yield from ("--bind", layer, LAYER, "--chdir", "/")

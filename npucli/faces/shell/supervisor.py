@@ -8,7 +8,7 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from subprocess import Popen, TimeoutExpired
+from subprocess import Popen
 from typing import Any
 
 from msgspec import Struct
@@ -54,7 +54,7 @@ class Supervisor:
         return result
 
     def build(self, shown: Sequence[Shown], work: str) -> list[str]:
-        """Make the node's tree. Gives the folders that were to take writes, and are read-only."""
+        """Make the node's tree. Gives a note on each folder that is not as it was asked for."""
         mounts = [(path, "direct", "") for path in sandbox.FRESH]
         for item in shown:
             is_written = item.access in ("system", "layered")
@@ -119,11 +119,12 @@ def supervising(streams: Sequence[int], options: Iterable[str] | None) -> Iterat
             raise _ended_early(process) from None
         finally:
             ours.close()
-            # The pipe closes when the first process has ended the others, and itself.
-            while select.select([outcome], [], [], _END_WAIT_S)[0] and os.read(outcome, 16):
-                pass
-            with suppress(TimeoutExpired):
-                _ = process and process.wait(_END_WAIT_S)
+            # The pipe closes when the first process ends. bubblewrap ends after all the others.
+            while select.select([outcome], [], [], _END_WAIT_S)[0]:
+                if not os.read(outcome, 16):
+                    if process:
+                        process.wait()
+                    break
 
 
 def _loader_path() -> dict[str, str]:

@@ -9,7 +9,17 @@ from npucli.faces.shell.settings import Settings
 from npucli.server import Server
 
 # They name the host's own sockets, folders and credentials, which are not there.
-_HOSTS_OWN = ("XDG_", "SSH_", "DBUS_", "DOCKER_", "KUBECONFIG", "TMPDIR", "OLDPWD", "NPU_TOKEN")
+_HOSTS_OWN = (
+    "XDG_",
+    "SSH_",
+    "DBUS_",
+    "DOCKER_",
+    "KUBECONFIG",
+    "TMPDIR",
+    "OLDPWD",
+    "NPU_TOKEN",
+    "TZ",
+)
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from npucli.faces.shell.mirror import Mirror
 from tests.faces.shell.nodes import Shell, is_running, require_sandbox
 from tests.support import NPU, Npu, eventually, shell_environment
 
@@ -200,3 +201,17 @@ def test_without_a_working_bubblewrap_it_says_what_to_do(npu, tmp_path, monkeypa
     assert ("No permissions" in refused.stderr) == bool(program)
     check = next(c for c in npu("doctor --json").json["checks"] if c["name"] == "sandbox")
     assert (check["result"], "--no-sandbox" in check["fix"]) == ("warn", True)
+
+
+def test_the_node_s_own_files_are_not_put_in_a_folder_of_the_host(npu):
+    class Recorder:
+        def __init__(self):
+            self.written = []
+
+        def ask(self, name, *arguments):
+            self.written += [change[0] for change in arguments[0]] if name == "write" else []
+
+    with npu.server() as server:
+        Mirror(server, recorder := Recorder(), None, ["/etc", "/var/log"]).push()
+    assert "/dev/davinci0" in recorder.written
+    assert not [path for path in recorder.written if path.startswith(("/etc", "/var/log"))]

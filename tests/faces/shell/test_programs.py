@@ -136,3 +136,22 @@ def test_a_tool_reads_files_with_the_script_s_rights(shell, tmp_path):
         f"upgrade-tool --device_index 0 --path {tmp_path}/outside.img",
     )
     assert all(code and "No such file" in text for code, text in found)
+
+
+def test_a_service_has_a_process_which_systemd_starts_again(shell):
+    found = shell.each(
+        "pgrep -x kubelet",
+        "ps -C kubelet -o pid= | xargs",
+        "systemctl show -p MainPID --value kubelet",
+        "kill -9 $(pidof kubelet); systemctl is-active kubelet",
+        "systemctl stop kubelet; ps -C kubelet",
+    )
+    assert found[0] == found[1] == found[2]
+    assert [code for code, _ in found[2:]] == [0, 0, 1]
+    assert ("service-restart", "systemctl restart kubelet") in commands(shell.npu)
+
+
+def test_python_is_told_that_there_is_no_network(shell):
+    done = shell.run("python", "-c", "import socket; socket.getaddrinfo('pager.invalid', 443)")
+    assert "not simulated" in done.stderr
+    assert ("not-simulated", "not simulated: resolve pager.invalid") in commands(shell.npu)

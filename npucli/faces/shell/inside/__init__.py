@@ -3,3 +3,6 @@
 It is imported as the package `inside`, by a bare Python that must start in a few milliseconds. So
 it uses relative imports, nothing else of ours, and as little of the standard library as it can.
 """
+
+# Where bubblewrap puts the layer, and the folder with our programs at their real paths.
+LAYER, PROGRAMS = "/.layer", "/.programs"

@@ -26,6 +26,7 @@ class StandIns:
             del self._live[pid]
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
+        done, starting = os.pipe()
         for pid in wanted.keys() - self._live.keys() - {*self._killed}:
             try:
                 self._start(pid, *wanted[pid])
@@ -33,6 +34,10 @@ class StandIns:
                 # One of the script's own has that pid for now.
                 continue
             self._live[pid] = wanted[pid]
+        # Each holds the pipe until it has become its program.
+        os.close(starting)
+        os.read(done, 1)
+        os.close(done)
 
     def _start(self, pid: int, name: str, devices: list[str]) -> None:
         # The kernel names a process after the file that it runs.
@@ -40,14 +45,8 @@ class StandIns:
         if not os.path.lexists(link):
             os.makedirs(_NAMES, exist_ok=True)
             os.symlink("/bin/sh", link)
-        done, running = os.pipe()
-        try:
-            if fork_as(pid) == 0:
-                self._become(link, name, devices)
-        finally:
-            os.close(running)
-            os.read(done, 1)
-            os.close(done)
+        if fork_as(pid) == 0:
+            self._become(link, name, devices)
 
     def _become(self, link: str, name: str, devices: list[str]) -> None:
         try:

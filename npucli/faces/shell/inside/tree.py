@@ -7,11 +7,11 @@ wrote is ever run with them.
 import os
 import stat
 
+from . import LAYER, PROGRAMS
 from .kernel import MS_BIND, MS_RDONLY, MS_REC, MS_REMOUNT, mount, unmount
 
-# Where bubblewrap puts the layer, and the folder with our programs at their real paths.
-LAYER, PROGRAMS = "/.layer", "/.programs"
 _EMPTY_FOLDER, _EMPTY_FILE = "/run/npu/empty", "/run/npu/masked"
+_IN_MEMORY = "/.memory"
 _HOST_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 
 
@@ -28,6 +28,25 @@ def _freeze(target: str) -> None:
     mount("", target, MS_REMOUNT | MS_BIND | MS_RDONLY | kept)
 
 
+def _overlay(path: str, lower: str, uppers: list[str], *, is_needed: bool) -> int:
+    """Mount with the first of `uppers` that works, and say how many did not.
+
+    Also for a folder that is only read, since a socket cannot be reached through an overlay.
+    """
+    for failed, upper in enumerate(uppers):
+        try:
+            mount("overlay", path, 0, "overlay", f"userxattr,lowerdir={lower}{upper}")
+        except OSError:
+            if is_needed and upper == uppers[-1]:
+                raise
+            continue
+        if upper:
+            # The kernel makes it with no permissions, which would keep a plain user from tidying.
+            os.chmod(f"{upper.rpartition('=')[2]}/work", 0o700)
+        return failed
+    return len(uppers)
+
+
 class Tree:
     def __init__(self) -> None:
         self._handles: list[int] = []
@@ -37,7 +56,7 @@ class Tree:
     def build(self, shown: list[tuple[str, str, str]], work: str) -> list[str]:
         """Make the layer the root, with (path, access, upper folder) for all that it shows.
 
-        Gives the folders that were to take writes, and are read-only.
+        Gives a note on each folder that is not as it was asked for.
         """
         os.mkdir(_EMPTY_FOLDER)
         os.close(os.open(_EMPTY_FILE, os.O_CREAT, 0))
@@ -46,47 +65,41 @@ class Tree:
             _freeze(f"/dev/{name}")
         programs, empty = self._handle(f"{PROGRAMS}/usr"), self._handle(_EMPTY_FOLDER)
         sources = [self._handle(path) for path, _, _ in shown]
-        uppers = [self._upper_options(upper, work) if upper else "" for _, _, upper in shown]
+        uppers = [self._upper_options(upper, work) if upper else [""] for _, _, upper in shown]
         os.makedirs(f"{LAYER}/root/proc", exist_ok=True)
         mount("/proc", f"{LAYER}/root/proc", MS_BIND | MS_REC)
         os.chroot(f"{LAYER}/root")
         os.chdir("/")
-        frozen = []
+        notes = []
         for (path, access, _), source, upper in zip(shown, sources, uppers, strict=True):
             _make_mount_point(source, path)
-            if access == "system":
-                self._overlay(path, f"{programs}:{source}", upper)
-            elif access == "direct" or not self._try_overlay(path, f"{source}:{empty}", upper):
+            lower = f"{programs}:{source}" if access == "system" else f"{source}:{empty}"
+            if access == "direct":
                 mount(source, path, MS_BIND | MS_REC)
-                frozen += [path] * bool(upper)
+            elif (failed := _overlay(path, lower, upper, is_needed=access == "system")) == len(
+                upper
+            ):
+                mount(source, path, MS_BIND | MS_REC)
+                notes.append(f"{path} holds other mounts: it is read-only, and its sockets work.")
+            elif failed and access == "layered":
+                notes.append(f"What is written in {path} lasts for this command alone.")
         while self._handles:
             os.close(self._handles.pop())
-        return frozen
+        return notes
 
     def _handle(self, path: str) -> str:
         """A name for a file that outlasts a change of root, and has no character to escape."""
         self._handles.append(os.open(path, os.O_PATH))
         return f"/proc/self/fd/{self._handles[-1]}"
 
-    def _upper_options(self, name: str, work: str) -> str:
-        for folder in (upper := f"{LAYER}/upper/{name}", work := f"{LAYER}/{work}/{name}"):
-            os.makedirs(folder, exist_ok=True)
-        return f",upperdir={self._handle(upper)},workdir={self._handle(work)}"
-
-    def _overlay(self, path: str, lower: str, upper: str) -> None:
-        """Also for a folder that is only read: a socket cannot be reached through an overlay."""
-        mount("overlay", path, 0, "overlay", f"userxattr,lowerdir={lower}{upper}")
-        if upper:
-            # The kernel makes it with no permissions, which would keep a plain user from tidying.
-            os.chmod(f"{upper.rpartition('=')[2]}/work", 0o700)
-
-    def _try_overlay(self, path: str, lower: str, upper: str) -> bool:
-        """The kernel refuses a folder that has another file system mounted within it."""
-        try:
-            self._overlay(path, lower, upper)
-        except OSError:
-            return False
-        return True
+    def _upper_options(self, name: str, work: str) -> list[str]:
+        """In the layer, or else in memory: NFS and a container's own overlay can carry none."""
+        choices = []
+        for home in (LAYER, _IN_MEMORY):
+            for folder in (upper := f"{home}/upper/{name}", scratch := f"{home}/{work}/{name}"):
+                os.makedirs(folder, exist_ok=True)
+            choices.append(f",upperdir={self._handle(upper)},workdir={self._handle(scratch)}")
+        return choices
 
     def mask(self, paths: list[str]) -> None:
         for path in paths:

@@ -7,6 +7,7 @@ from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
 from npucli.faces.logs.lines import stamped
 from npucli.faces.shell.call import Call
+from npucli.faces.shell.daemons import Daemon, daemons
 from npucli.server.operations.system import Action, Service
 from npucli.text import plain
 
@@ -122,7 +123,13 @@ def _status(call: Call, given: Arguments, name: str, unit: Service | None) -> in
         f"     Loaded: loaded (/usr/lib/systemd/system/{name}.service; {_at_boot(unit)})",
         "     Active: {} ({}) since {}".format(*_activity(unit), _since(unit)),
     )
+    call.print(*(f"   Main PID: {each.pid} ({each.name})" for each in _daemons_of(call, name)))
     return 0 if unit.active else _INACTIVE
+
+
+def _daemons_of(call: Call, unit: str) -> list[Daemon]:
+    running = daemons(call.server, sandboxed=call.place.settings.sandbox)
+    return [daemon for daemon in running if daemon.unit == unit]
 
 
 def _show(call: Call, given: Arguments, name: str, unit: Service | None) -> int:
@@ -130,6 +137,7 @@ def _show(call: Call, given: Arguments, name: str, unit: Service | None) -> int:
         "Id": f"{name}.service",
         "LoadState": "loaded" if unit else "not-found",
         **dict(zip(("ActiveState", "SubState"), _activity(unit), strict=True)),
+        "MainPID": next((str(daemon.pid) for daemon in _daemons_of(call, name)), "0"),
         "UnitFileState": _at_boot(unit) if unit else "",
         "ActiveEnterTimestamp": _since(unit) if unit and unit.active else "",
     }

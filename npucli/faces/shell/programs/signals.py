@@ -9,6 +9,7 @@ from msgspec import Struct
 from npucli.errors import BadInput, NpuError
 from npucli.faces.arguments import Arguments
 from npucli.faces.shell.call import Call
+from npucli.faces.shell.daemons import daemons
 from npucli.text import plain
 
 # The kernel keeps this many bytes of a name.
@@ -23,12 +24,16 @@ class Process(Struct, frozen=True):
     command_line: str
     parent: int = 1
     is_simulated: bool = True
+    # The service that it is the daemon of.
+    unit: str | None = None
 
 
 def process_table(call: Call) -> list[Process]:
     simulated = [
         Process(p.pid, p.name[:_NAME_LENGTH], p.name) for p in call.server.jobs.processes()
     ]
+    running = daemons(call.server, sandboxed=call.place.settings.sandbox)
+    simulated += [Process(each.pid, each.name, each.name, unit=each.unit) for each in running]
     own = [
         Process(p.pid, p.name, p.command_line, p.parent, is_simulated=False)
         for p in call.place.supervisor.processes()
@@ -41,9 +46,13 @@ def send(call: Call, process: Process, number: int) -> bool:
     if not process.is_simulated:
         return call.place.supervisor.signal(process.pid, number)
     if number in _STOPPING:
-        raise BadInput("not_simulated", "Stopping a job is not simulated.", "End it instead.")
+        raise BadInput(
+            "not_simulated", "Stopping a simulated process is not simulated.", "End it instead."
+        )
     try:
-        if number not in _HARMLESS:
+        if number not in _HARMLESS and process.unit:
+            call.server.system.control(process.unit, "restart")
+        elif number not in _HARMLESS:
             call.server.jobs.kill(job=str(process.pid))
     except NpuError as error:
         call.complain(f"{call.name}: ({process.pid}): {plain(error.message)}")

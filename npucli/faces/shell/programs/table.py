@@ -37,7 +37,10 @@ _NOT_SIMULATED = (
     "kubectl", "mail", "mailx", "nerdctl", "podman", "scancel", "scontrol", "sendmail", "setpci",
     "sinfo", "squeue",
 )  # fmt: skip
-_HINTS = {"kubectl": "Add --kubernetes to give the nodes a control plane."}
+_HINTS = {
+    "kubectl": "Add --kubernetes to give the nodes a control plane.",
+    "resolve": "Call a webhook with curl, or add --allow-network.",
+}
 _FUNCTIONS = {name: (module, name) for module, names in _SYSTEM.items() for name in names}
 _FUNCTIONS |= dict.fromkeys(_COLLECTIVE_TESTS, ("mpi", "alone"))
 # Besides the system's folders.

@@ -1,10 +1,11 @@
-"""Python's `time` and `datetime.now` on the simulated clock, for a script on a node.
+"""What a Python script on a node starts with: its clock is the simulated one.
 
 Any Python 3 that a script names may load this, so it keeps to old syntax.
 """
 
 from __future__ import annotations
 
+import _socket
 import gc
 import os
 import sys
@@ -36,7 +37,7 @@ def _ask(*words: str) -> int:
             if order == b"exit":
                 return int(printed or 0) * 1000
             if fields[0] == b"2":
-                raise OSError(fields[1].decode())
+                raise OSError(os.fsdecode(fields[1]))
             printed += fields[1]
     finally:
         session.close()
@@ -110,7 +111,24 @@ def _patch_datetime() -> None:
     methods["utcnow"] = classmethod(lambda kind: kind.now(utc).replace(tzinfo=None))
 
 
+def _explaining(resolve: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a host that cannot be found listed as not simulated, and say so in the error."""
+
+    def explained(host: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return resolve(host, *args, **kwargs)
+        except _socket.gaierror as error:
+            try:
+                _ask("resolve", str(host))
+            except OSError as refusal:
+                error.strerror = f"{error.strerror}. {refusal}".strip()
+            raise
+
+    return explained
+
+
 def install() -> None:
+    _socket.getaddrinfo = _explaining(_socket.getaddrinfo)
     stat = _Replacement(os, "stat", _stamped_stat(os.stat))
     for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         supporting.add(stat)
