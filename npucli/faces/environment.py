@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from npucli.errors import BadInput, NotFound, StateError
 from npucli.faces.programs import PROGRAMS
+from npucli.faces.shell.inside.frames import SOCKET_PATH
 from npucli.host.folders import cache_folder
 from npucli.host.writing import install_program
 from npucli.server import Server
@@ -25,6 +26,9 @@ _USUAL_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/local/Ascend/driver
 
 def real_host_sign() -> str | None:
     """A device node or an npu-smi of the vendor's, if this host has one."""
+    if os.path.exists(SOCKET_PATH):
+        # This is a simulated node, whose devices are ours.
+        return None
     for folder in (*os.get_exec_path(), *_USUAL_FOLDERS):
         path = os.path.join(folder, "npu-smi")
         if os.path.isfile(path) and os.access(path, os.X_OK) and not _is_ours(path):

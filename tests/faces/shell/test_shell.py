@@ -1,6 +1,7 @@
 """`npu shell`: its command, its layer, its clock and its processes."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -146,7 +147,15 @@ def test_real_tools_hide_the_verdict_and_the_advice(shell):
     assert code and cure not in refusal + bare and "0x812E4E00" in bare
 
 
-def test_the_library_and_a_daemon_s_node_are_in_reach(shell, daemon):
+def test_the_library_and_npu_exec_work_on_the_node(shell):
+    told = shell("npu exec --devices 3 -- npu-smi info -l | grep -c 'NPU ID'")
+    assert told == "1\n"
+    if shutil.which("cc"):
+        load = 'import ctypes; print(ctypes.CDLL("/usr/local/dcmi/libdcmi.so").dcmi_init())'
+        assert shell.run("python", "-c", load).stdout == "0\n"
+
+
+def test_a_daemon_s_node_is_in_reach(shell, daemon):
     command = [*NPU, *daemon.arguments("shell -- sh -c"), "npu-smi info -l; npu info -i 7 --json"]
     told = subprocess.check_output(command, cwd=shell.folder, env=shell_environment(), text=True)
     assert "Total Count" in told and '"id":7' in told
