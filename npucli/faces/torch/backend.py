@@ -2,8 +2,6 @@
 
 import itertools
 import warnings
-from collections.abc import Callable
-from functools import partial
 
 import torch
 
@@ -11,15 +9,14 @@ from npucli.faces.torch import (
     aten,
     autocast,
     fused,
-    generators,
     hccl,
     native,
     npu,
+    patches,
     session,
     storage,
 )
 from npucli.faces.torch.native import Question
-from npucli.faces.torch.npu import memory
 from npucli.faces.torch.valueless import spare_the_host
 from npucli.faces.torch.wishes import Wishes
 
@@ -54,11 +51,6 @@ def _answer(question: Question, index: int, first: int, second: int) -> float | 
     return None
 
 
-def _printed(usual: Callable[..., str], tensor: torch.Tensor, indent: int) -> str:
-    """PyTorch's formatter would launch dozens of kernels, some in float64."""
-    return usual(tensor.cpu() if tensor.is_npu else tensor, indent)
-
-
 def install() -> None:
     torch.utils.rename_privateuse1_backend("npu")
     torch._register_device_module("npu", npu)
@@ -66,19 +58,9 @@ def install() -> None:
     native.register(_answer)
     with warnings.catch_warnings(action="ignore"):  # PyTorch warns of any override.
         _register_kernels()
-    torch.random._seed_custom_device = generators.follow_host
-    torch._tensor_str._tensor_str = partial(_printed, torch._tensor_str._tensor_str)
+    patches.apply()
     for name, function in fused.OPERATORS.items():
         setattr(torch.ops.npu, name, function)
-    # torch.accelerator would ask these of an allocator in C++.
-    vars(torch._C).update(
-        _accelerator_isAllocatorInitialized=npu.is_initialized,
-        _accelerator_emptyCache=memory.empty_cache,
-        _accelerator_getDeviceStats=memory.memory_stats_as_nested_dict,
-        _accelerator_getMemoryInfo=memory.mem_get_info,
-        _accelerator_resetPeakStats=memory.reset_peak_memory_stats,
-        _accelerator_resetAccumulatedStats=memory.reset_accumulated_memory_stats,
-    )
     # The CPU does the work either way, and on one thread the timeline is the same in every run.
     torch.autograd.set_multithreading_enabled(False)
 

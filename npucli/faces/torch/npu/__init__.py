@@ -66,6 +66,7 @@ from npucli.faces.torch.npu.streams import (
     set_stream,
     stream,
 )
+from npucli.faces.torch.npu.tensor_types import TENSOR_TYPES
 
 # Scripts set these at their start. They choose among CANN's kernels, of which we have one set.
 config = SimpleNamespace(allow_internal_format=False)
@@ -103,16 +104,7 @@ def _lazy_init() -> None:
     """Each device is opened when it is first used."""
 
 
-def _typed(dtype: torch.dtype, *data: Any) -> torch.Tensor:
-    if all(isinstance(size, int) for size in data) or isinstance(data[0], torch.Size):
-        return torch.empty(*data or [0], dtype=dtype, device="npu")
-    return torch.tensor(*data, dtype=dtype, device="npu")
-
-
-_TYPES = {"Float": torch.float32, "Double": torch.float64, "Half": torch.float16}
-_TYPES |= {"BFloat16": torch.bfloat16, "Long": torch.int64, "Int": torch.int32}
-_TYPES |= {"Short": torch.int16, "Char": torch.int8, "Byte": torch.uint8, "Bool": torch.bool}
-globals().update({f"{name}Tensor": partial(_typed, dtype) for name, dtype in _TYPES.items()})
+globals().update(TENSOR_TYPES)
 
 
 def __getattr__(name: str) -> Any:
