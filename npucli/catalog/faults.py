@@ -1,5 +1,6 @@
 """Fault kinds: each a file that says what the fault does, how it shows and what cures it."""
 
+from functools import cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -74,6 +75,17 @@ def _contradiction(variant: Variant, earlier: tuple[Variant, ...]) -> tuple[str,
 
 def load_fault(name: str) -> Fault:
     """Read a shipped fault kind or a user's TOML file."""
+    from npucli.catalog.shipped import is_path
+
+    return _read_fault(name) if is_path(name) else _shipped_fault(name)
+
+
+@cache
+def _shipped_fault(name: str) -> Fault:
+    return _read_fault(name)
+
+
+def _read_fault(name: str) -> Fault:
     from npucli.catalog.events import load_catalogue
     from npucli.catalog.shipped import locate
     from npucli.catalog.toml import Document

@@ -89,5 +89,5 @@ class Processes:
         for process in self._state.processes:
             if not spanning or len(process.load) > 1:
                 for device, load in process.load.items():
-                    loads[device] = min(1.0, loads.get(device, 0.0) + load)
-        return loads
+                    loads[device] = loads.get(device, 0.0) + load
+        return {device: load if load < 1 else 1.0 for device, load in loads.items()}

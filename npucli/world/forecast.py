@@ -2,6 +2,10 @@
 
 from collections.abc import Callable
 
+import msgspec
+from msgspec.structs import replace
+
+from npucli.driver.state import Board
 from npucli.node.node import Node
 from npucli.sip import reporting
 from npucli.store.documents import WORLD
@@ -13,6 +17,7 @@ from npucli.world.state import Cause, Job
 from npucli.world.world import World
 
 _FORESIGHT_US = 2 * DAY
+_decode_board = msgspec.json.Decoder(Board).decode
 
 
 def symptom_due(world: Simulation, node: Node, cause: Cause) -> int | None:
@@ -22,6 +27,9 @@ def symptom_due(world: Simulation, node: Node, cause: Cause) -> int | None:
     """
     onset_us = cause.strike_us if not cause.strikes and cause.strike_us else world.now_us
     if cause.variant.shows_as == "onset":
+        return onset_us
+    is_alone = not any(cause.device in job.spec.devices for job in registry.live_jobs(world, node))
+    if cause.variant.shows_as == "job-failure" and is_alone and not cause.variant.host:
         return onset_us
     future = _narrowed(world, node, cause)
     shows = _sign(future, future.node(node.number), cause)
@@ -36,8 +44,14 @@ def _narrowed(world: Simulation, node: Node, cause: Cause) -> Simulation:
     )
     future = world.draft()
     future.queue = future.tables.queue = Queue(None)
+    # Copying a board costs as much as moving it, and those out of scope are never changed.
+    hardware = replace(node.driver.hardware, boards=[*node.driver.hardware.boards])
+    for device in scope:
+        hardware.boards[device] = _decode_board(msgspec.json.encode(hardware.boards[device]))
+    future.documents.put(node.number, "hardware", hardware)
     twin = future.node(node.number)
     twin.driver.scope = scope
+    registry.roster(twin).live = [job.number for job in jobs if job.is_live]
     future.queue.set(("node", node.number, 0), world.now_us)
     for job in jobs:
         future.queue.set(("job", WORLD, job.number), world.now_us)

@@ -45,9 +45,7 @@ def _round(world: World, all_nodes: set[int], all_jobs: set[int]) -> None:
         repairs.update(node)
         causes.update(world, node, sorted(due_causes.get(node.number, ())))
         polling.poll(node.sip)
-        for job in registry.live_jobs(world, node):
-            if any(device in node.driver.scope for device in job.spec.devices):
-                world.touched_jobs.add(job.number)
+        world.touched_jobs.update(registry.roster(node).live)
     for job in [registry.job(world, number) for number in sorted(world.touched_jobs)]:
         if job.is_live:
             progress.update(world, job, changed)
@@ -56,7 +54,7 @@ def _round(world: World, all_nodes: set[int], all_jobs: set[int]) -> None:
     world.touched_jobs.clear()
     for node in map(world.touch, sorted(world.touched_nodes)):
         polling.reconcile(node.sip)
-        if node.driver.is_settled and not causes.drop_cured(world, node) and node.number in changed:
+        if node.driver.is_settled and not causes.drop_cured(world, node):
             world.touched_nodes.remove(node.number)
 
 

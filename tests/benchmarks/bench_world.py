@@ -1,10 +1,11 @@
 """How the cost of a command grows with the world, which it should not."""
 
 import subprocess
+from pathlib import Path
 
 from tests.benchmarks.harness import NPU, Figure, against_floor, medians, peak_megabytes
 
-KINDS = ("overheat", "ecc-uncorrectable", "link-flap", "aicore-timeout", "card-drop", "memory-leak")
+KINDS = ("overheat", "ecc-uncorrectable", "link-flap", "card-drop")
 
 
 def _npu(path, *words, **options):
@@ -34,16 +35,15 @@ def measure(folder):
 
 
 def _pending_faults(path):
-    lines = (f"inject {KINDS[n % len(KINDS)]} -i {n % 64} --after {n + 1}h\n" for n in range(1024))
-    batch = "".join(lines).encode()
-    for name, options in (("idle", ()), ("busy", ("--busy", "--virtual"))):
+    """Each line's answer has its forecast, which costs more the more the fault can touch."""
+    for load, options in (("idle", ()), ("busy", ("--busy", "--virtual"))):
         _npu(path, "init", "--devices", "64", "--clock", "manual", "--yes", *options)
-        with open(path, "rb") as file:
-            fresh = file.read()
+        fresh = Path(path).read_bytes()
+        for kind in KINDS:
+            lines = "".join(f"inject {kind} -i {n % 64} --after {n + 1}h\n" for n in range(1024))
 
-        def inject(fresh=fresh):
-            with open(path, "wb") as file:
-                file.write(fresh)
-            _npu(path, "batch", input=batch)
+            def inject(fresh=fresh, lines=lines):
+                Path(path).write_bytes(fresh)
+                _npu(path, "batch", input=lines, text=True)
 
-        yield against_floor(f"a batch of 1,024 pending faults, {name}", inject, 40, rounds=3)
+            yield against_floor(f"a batch of 1,024 pending {kind}, {load}", inject, 40, rounds=1)

@@ -116,7 +116,7 @@ def test_a_migration_runs_once_and_whole_or_not_at_all(npu, monkeypatch):
 def test_a_read_catches_up_in_memory_while_another_process_holds_the_lock(blank, monkeypatch):
     blank.ok("init")
     blank.ok("clock set --speed 100000")
-    blank.ok("inject fw-hang -i 0 --after 1s")
+    blank.json("inject fw-hang -i 0 --after 1s")
     monkeypatch.setattr(database, "LOCK_WAIT_S", 0.1)
     with closing(sqlite3.connect(blank.state)) as writer:
         writer.execute("BEGIN IMMEDIATE")
