@@ -6,6 +6,7 @@ import pytest
 
 from npucli.units import GIB, MIB
 from tests.llm.configs import GPT2, LLAMA_8B, LLAMA_70B, MIXTRAL, SHALLOW
+from tests.support import reference
 
 
 @pytest.mark.parametrize(
@@ -129,3 +130,53 @@ def test_a_config_may_come_from_windows_or_wrap_its_language_model(blank, config
 )
 def test_bad_input_is_refused(blank, config, fields, options, told):
     assert told in blank.fails(2, f"llm --chip 910B3 {options}", config(fields))["message"]
+
+
+def test_the_engine_takes_only_its_share_of_a_device(blank):
+    path, options = reference("reports", "qwen3-14b.json"), "llm --chip 910B4 --max-tokens 2048"
+    assert "before any cache" in blank.json(options, path)["problem"]
+    assert blank.json(f"{options} --memory-utilization 1", path)["fits"]
+
+
+def test_the_engine_needs_room_for_its_longest_request(blank, config):
+    path = config(LLAMA_8B | {"max_position_embeddings": 1 << 20})
+    refused = blank.json("llm --chip A2", path)
+    longest = refused["memory"]["kv_cache_tokens"]
+    assert not refused["fits"] and f"--max-tokens {longest}." in refused["problem"]
+    assert blank.json(f"llm --chip A2 --max-tokens {longest}", path)["fits"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "expected"),
+    [
+        # One latent of 512 and a rotary key of 64, whole on each device.
+        ({"model_type": "deepseek_v3"}, "--tp 8", 4096 * 61 * 576 * 2),
+        (LLAMA_8B, "--kv-cache-dtype int8 --tp 2", 4096 * 32 * 4 * 256),
+        (LLAMA_8B | {"model_type": "mistral", "sliding_window": 1024}, "", 1152 * 32 * 8 * 512),
+        # 12 layers keep tokens. 36 keep a state of 32 x 128 x 128, and 3 taps of a convolution.
+        ({"model_type": "qwen3_next"}, "", 4096 * 12 * 2 * 1024 + 36 * (524288 + 3 * 8192) * 2),
+    ],
+)
+def test_each_kind_of_layer_keeps_what_it_needs(blank, config, fields, options, expected):
+    answer = blank.json(f"llm --chip A2 --prompt-tokens 3840 {options}", config(fields))
+    assert answer["memory"]["kv_cache_bytes"] == expected
+
+
+def test_a_profile_counts_the_same_weights(blank, config):
+    path = config(SHALLOW | {"tie_word_embeddings": True, "quantize": "w8a8"})
+    report = blank.json("profile --chip A2 --devices 2 --parallel weights --no-advice", path)
+    memory = blank.json("llm --chip A2 --devices 2", path)["memory"]
+    assert report["weight_bytes"] == memory["weight_bytes"]
+
+
+def test_the_910b_says_that_it_is_no_a2(blank, config):
+    assert blank.json("llm --chip a2", config(SHALLOW))["chip"] == "910B3"
+    for command in ("llm", "profile --no-advice"):
+        assert "--chip A2" in blank(f"{command} --chip 910B", config(SHALLOW)).stderr
+
+
+def test_a_bf16_checkpoint_stays_bf16_where_the_chip_has_that(blank, config):
+    path = config(SHALLOW | {"torch_dtype": "bfloat16"})
+    plans = blank.json("llm plan --chip A2,310P3 --rate 0.1", path)["plans"]
+    flags = {plan["chip"]: plan["engine_flags"] for plan in plans}
+    assert "--dtype bfloat16" in flags["910B3"] and "--dtype float16" in flags["310P3"]

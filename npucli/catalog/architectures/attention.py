@@ -70,6 +70,8 @@ def latent(keys: Keys, *, indexes: bool = True) -> Block:
         _matrix("key_value", rank, heads * (plain + value), "outputs", heads=heads),
         _matrix("output", heads * value, width, "inputs", heads=heads),
     ]
+    if keys.flag("attn_output_gate"):
+        matrices.append(_matrix("gate", width, heads * value, "outputs", heads=heads))
     lookbacks = [
         Lookback(
             heads=heads,

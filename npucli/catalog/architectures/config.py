@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from npucli.catalog.architectures import quantization as quantizing
@@ -20,9 +21,14 @@ from npucli.units import MIB
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/[\w.-]+(?<!\.json)")
 # Huawei's quantiser leaves config.json as it was, and names each tensor's form in this file.
 _DESCRIPTION, _MAX_DESCRIPTION_BYTES = "quant_model_description.json", 64 * MIB
+# NVIDIA's does the same with this one.
+_MODELOPT = "hf_quant_config.json"
 # Where a model that also sees or hears keeps its language model, and what it says for both.
 _INNER_TABLES = ("text_config", "llm_config", "language_config")
-_OUTER_KEYS = ("model_type", "tie_word_embeddings", "quantization_config", "quantize")
+_OUTER_KEYS = (
+    *("model_type", "tie_word_embeddings", "dtype", "torch_dtype"),
+    *("quantization_config", "quantize"),
+)
 _MAIN_KEYS = ("hidden_size", "num_hidden_layers", "intermediate_size", "vocab_size")
 # For each trait of a family: words in the keys that only that trait explains, and what they mean.
 _TELLING_WORDS = {
@@ -30,6 +36,8 @@ _TELLING_WORDS = {
     "recurrent": (r"mamba|ssm_|state_size|^linear_|hybrid_", "recurrent layers"),
     "attention": (r"lora_rank", "latent attention"),
 }
+# A width in one of those parts. Variants add such keys, and keep their parent's model_type.
+_WIDTH_KEY = re.compile(r"(expert|moe|mamba|ssm|latent|lora|mlp|ffn).*_(size|dim|rank|width)$")
 _UNSTATED_MAX_TOKENS = 2048
 _PLAIN_TYPE = "_plain"
 
@@ -41,8 +49,12 @@ def _locate(name: str) -> str:
     if not match or os.path.exists(match[1]):
         return name
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
 
     try:
+        for beside in (_DESCRIPTION, _MODELOPT):
+            with suppress(EntryNotFoundError):
+                hf_hub_download(name, beside)
         return hf_hub_download(name, "config.json")
     except (OSError, ValueError) as error:
         problem = f"this is no file, and Hugging Face did not give it ({type(error).__name__})."
@@ -60,7 +72,9 @@ def _load(path: str, **limit: int) -> dict[str, Any]:
     return fields
 
 
-def _described_quantization(folder: str) -> dict[str, str]:
+def _described_quantization(folder: str) -> dict[str, Any]:
+    if os.path.isfile(path := os.path.join(folder, _MODELOPT)):
+        return {"quantization_config": _load(path).get("quantization")}
     if not os.path.isfile(path := os.path.join(folder, _DESCRIPTION)):
         return {}
     tensors = _load(path, limit_bytes=_MAX_DESCRIPTION_BYTES)
@@ -105,10 +119,12 @@ def _refuse_strange_keys(keys: Keys) -> None:
     plain = load_family(_PLAIN_TYPE)
     lacks = [w for t, w in _TELLING_WORDS.items() if getattr(family, t) == getattr(plain, t)]
     strange = [key for key in family.unsupported if keys.get(key)]
+    unread = [key for key, value in keys.fields.items() if value and key not in keys.asked]
     for words, meaning in lacks:
-        unread = (key for key, value in keys.fields.items() if value and key not in keys.asked)
         if found := [key for key in unread if re.search(words, key)]:
             strange.append(f"{meaning} ({', '.join(found)})")
+    known = {*family.defaults, *family.idle, *keys.spelt}
+    strange = strange or [key for key in unread if _WIDTH_KEY.search(key) and key not in known]
     if strange:
         problem = f"the size of a {kind!r} model with {', '.join(strange):.300} is not known."
         raise refusal(keys.origin, problem, "Check that model_type is the model's own.")
@@ -165,11 +181,11 @@ def describe(
         layers=layers,
         head=head,
         cache_quantization=quantizing.read_cache_quantization(keys),
+        is_bf16="bfloat16" in (keys.get("dtype"), keys.get("torch_dtype")),
         has_wide_state=keys.get("state_dtype") == "float32",
         notes=(*notes, *_notes(keys)),
     )
-    keys.asked |= {"model_type", "dtype", "torch_dtype", "quantize", "quantization_config"}
-    keys.asked.add("expert_dtype")
+    keys.asked |= {"model_type", "quantize", "quantization_config", "expert_dtype"}
     keys.refuse_misspellings()
     _refuse_strange_keys(keys)
     scheme = quantizing.Scheme.named(quantization) if quantization else quantizing.read_scheme(keys)

@@ -39,6 +39,8 @@ class Family(Struct, frozen=True, kw_only=True):
     ends_with_full_attention: bool = False
     # Keys that change such a model in a way that is not described here, unless they are off.
     unsupported: tuple[str, ...] = ()
+    # Keys that look like widths, and change no weight.
+    idle: tuple[str, ...] = ()
     # For each of our keys, how configs spell it, the preferred first. A dot enters a table.
     spellings: dict[str, tuple[str, ...]] = {}
     # What a config that leaves a key out means by that.

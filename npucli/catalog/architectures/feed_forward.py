@@ -37,7 +37,8 @@ def dense(keys: Keys, widen: int = 1) -> Block:
 
 def experts(keys: Keys) -> Block:
     width, count = keys.size("hidden_size"), keys.size("num_experts")
-    chosen = keys.size("num_experts_per_tok", most=count)
+    usual = keys.family.defaults.get("num_experts_per_tok")
+    chosen = min(keys.size("num_experts_per_tok", usual, most=count), count)
     inner = keys.size("moe_intermediate_size", 0) or _inner_width(keys)
     shared = keys.size("shared_expert_intermediate_size", 0)
     shared = shared or inner * keys.size("n_shared_experts", 0)

@@ -91,11 +91,15 @@ class Keys:
             raise self.wrong(key, f"describes only {len(value)} of the {layers} layers")
         return list(value[:layers])
 
+    @property
+    def spelt(self) -> set[str]:
+        """The keys that are known under several names, by all of those."""
+        return {spelt for spellings in self.family.spellings.values() for spelt in spellings}
+
     def refuse_misspellings(self) -> None:
         """A near miss of a key would otherwise pass as that key's default."""
-        known = {spelt for spellings in self.family.spellings.values() for spelt in spellings}
         missing = [key for key in (*self.asked, *self.family.spellings) if key not in self.fields]
-        for typed in sorted(self.fields.keys() - self.asked - known):
+        for typed in sorted(self.fields.keys() - self.asked - self.spelt):
             if near := get_close_matches(typed.strip().lower(), missing, 1, cutoff=0.94):
                 raise refusal(self.origin, f"{typed!r} is not a key.", f"Did you mean {near[0]!r}?")
 

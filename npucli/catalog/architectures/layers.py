@@ -51,10 +51,10 @@ def _kinds(keys: Keys, layers: int) -> list[Kind]:
         return ["sparse" if n % 2 and n > 1 else "merged" for n in numbers]
     other: Kind = "chunked" if keys.size("attention_chunk_size", 0) else "sliding"
     other = "recurrent" if family.recurrent else other
-    if (full := keys.indices("attn_layer_indices")) is not None:
-        return ["full" if n in full else other for n in numbers]
     if (full := keys.indices("full_attn_layers")) is not None:
         return ["full" if n + 1 in full else other for n in numbers]
+    if (full := keys.indices("attn_layer_indices")) is not None:
+        return ["full" if n in full else other for n in numbers]
     if period := keys.size("full_attention_interval", 0):
         offset = keys.size("attn_layer_offset", 0) if keys.has("attn_layer_offset") else period - 1
         return ["full" if n % period == offset else other for n in numbers]

@@ -101,7 +101,8 @@ def _compressed_tensors(keys: Keys) -> Storage:
         raise _unknown(keys, key, groups)
     group = keys.overridden({"group": next(iter(groups.values()))})
     if group.get("group.weights.type") == "float":
-        return STORAGES["fp8" if group.size("group.weights.num_bits") == 8 else "nvfp4"]
+        narrow = "fp4" if group.get("group.weights.group_size") == 32 else "nvfp4"
+        return STORAGES["fp8" if group.size("group.weights.num_bits") == 8 else narrow]
     return _integers(group, "group.weights", "num_bits", group.has("group.input_activations"))
 
 

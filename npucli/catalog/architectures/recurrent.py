@@ -53,15 +53,16 @@ def _gated_delta(keys: Keys) -> Block:
 
 def _kimi_delta(keys: Keys) -> Block:
     heads, size = keys.size("linear_num_heads"), keys.size("linear_head_dim")
-    inner = heads * size
+    # The decay and, unless it has full rank, the output's gate pass through one head's width.
+    inner, narrow_gates = heads * size, 2 - keys.flag("linear_attn_config.use_full_rank_gate")
     return _block(
         keys,
-        projected=3 * inner + heads + 2 * size,
+        projected=(5 - narrow_gates) * inner + heads + narrow_gates * size,
         inner=inner,
         convolved=3 * inner,
         state=inner * size,
         heads=heads,
-        others=(_matrix("gates", size, 2 * inner, "outputs"),),
+        others=(_matrix("gates", size, narrow_gates * inner, "outputs"),),
     )
 
 

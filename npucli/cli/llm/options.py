@@ -1,7 +1,7 @@
 """What the language-model commands share: the model, its devices, the engine and the load."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -86,7 +86,7 @@ engine_options = _group(
         click.option(
             "--precision",
             type=choice("fp16", "bf16", "fp32"),
-            help="Of all that is not quantised.  [default: fp16]",
+            help="Of all that is not quantised.  [default: the config's bf16, else fp16]",
         ),
         click.option(
             "--kv-cache-dtype",
@@ -129,13 +129,15 @@ class Site(NamedTuple):
     devices: list[int]
 
 
-def _site(app: App, given: dict[str, Any]) -> Site:
+def _site(app: App, given: dict[str, Any], usual_tp: int | None = None) -> Site:
     from npucli.catalog.chips import load_chip
     from npucli.llm.hardware import Hardware
     from npucli.llm.layout import Layout
 
     devices, chips = given.pop("devices"), chip_names(given.pop("chips", ()))
     number, sizes = given.pop("count", None), [given.pop(key) for key in ("tp", "pp", "dp", "ep")]
+    if not sizes[2]:
+        sizes[0] = sizes[0] or usual_tp
     if chips and devices != ():
         raise click.UsageError("Give -i or --chip, not both.")
     if number and devices != ():
@@ -157,15 +159,23 @@ chip_option = click.option(
     metavar="NAMES",
     help="Names from `npu chips`, files, or all, in place of the server. Several are compared.",
 )
-_LAYOUT = [
-    count("--tp", "Devices that share each layer.  [default: all that are left]", kind=DEVICES),
-    count("--pp", "Pipeline stages.  [default: 1]", kind=DEVICES),
-    count("--dp", "Replicas.  [default: 1, or all that --tp leaves]", kind=DEVICES),
-    count("--ep", "Devices that the experts are dealt to.  [default: 1]", kind=DEVICES),
-]
+
+
+def _layout(usual_tp: str = "all that are left") -> list[Option]:
+    return [
+        count("--tp", f"Devices that share each layer.  [default: {usual_tp}]", kind=DEVICES),
+        count("--pp", "Pipeline stages.  [default: 1]", kind=DEVICES),
+        count("--dp", "Replicas.  [default: all that --tp leaves]", kind=DEVICES),
+        count("--ep", "Devices that the experts are dealt to.  [default: 1]", kind=DEVICES),
+    ]
+
+
 _COUNT = count("--devices", "How many in all.  [default: tp x pp x dp]", "count", kind=DEVICES)
-site_options = _group("site", [device_option("unset"), chip_option, _COUNT, *_LAYOUT], _site)
-server_site_options = _group("site", [device_option("unset"), *_LAYOUT], _site)
+_PLACE = [device_option("unset"), chip_option, _COUNT]
+site_options = _group("site", [*_PLACE, *_layout()], _site)
+server_site_options = _group("site", [device_option("unset"), *_layout()], _site)
+# Training frameworks make replicas of the devices that they are told nothing about.
+training_site_options = _group("site", [*_PLACE, *_layout("1")], partial(_site, usual_tp=1))
 
 
 class Traffic(NamedTuple):

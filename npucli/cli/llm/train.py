@@ -23,7 +23,7 @@ _MICRO_BATCHES_PER_STAGE = 16
 
 @command()
 @options.model_options
-@options.site_options
+@options.training_site_options
 @options.count("--sequence", f"Tokens in a sample.  [default: {_SEQUENCE}]", default=_SEQUENCE)
 @options.count("--micro-batch", "Samples that a replica takes at once.  [default: 1]", default=1)
 @options.count("--global-batch", "Samples in a step.  [default: enough to fill the pipeline]")

@@ -19,7 +19,8 @@ Mode = Literal["graph", "eager"]
 class Settings(Struct, frozen=True, kw_only=True):
     """The defaults are those of `vllm serve` on Ascend."""
 
-    precision: Precision = "fp16"
+    # None is bf16 where the checkpoint and the chip have it, and otherwise fp16.
+    precision: Precision | None = None
     # int8 or fp8, where the cache is quantised.
     cache_quantization: str | None = None
     # The share of each device's memory that the engine takes.
@@ -58,6 +59,11 @@ class Deployment:
         return self.settings.max_tokens or self.model.max_tokens
 
     @property
+    def precision(self) -> Precision:
+        is_bf16 = self.model.is_bf16 and "bf16" in self.hardware.chip.cores.features
+        return self.settings.precision or ("bf16" if is_bf16 else "fp16")
+
+    @property
     def item_bytes(self) -> int:
         return 4 if self.settings.precision == "fp32" else 2
 
@@ -86,7 +92,7 @@ class Deployment:
             "pipeline-parallel-size": layout.pp > 1 and layout.pp,
             "data-parallel-size": layout.dp > 1 and layout.dp,
             "enable-expert-parallel": layout.ep > 1,
-            "dtype": precisions[settings.precision],
+            "dtype": precisions[self.precision],
             "quantization": model.quantization is not None and "ascend",
             "kv-cache-dtype": settings.cache_quantization,
             "gpu-memory-utilization": settings.memory_utilization,

@@ -186,7 +186,7 @@ def size_up(deployment: Deployment, request: Request, batch: int = 1) -> Serving
         output_tokens=request.output_tokens,
         page_tokens=settings.page_tokens,
         max_tokens=deployment.max_tokens,
-        precision=settings.precision,
+        precision=deployment.precision,
     )
     deployment.require_length(load.tokens)
     memory = account(deployment)

@@ -38,6 +38,9 @@ class StepCost:
         del blocks[self._head]
         self._mixers = [(b, n) for b, n in blocks.items() if b.lookbacks or b.state_size]
         self._dispatch_us = self._length_us = self._idle_us = 0.0
+        # The cores themselves start each kernel, so a lower clock lengthens the pause.
+        conditions = deployment.hardware.conditions
+        gap_us = overheads.gap_us * conditions.chip.cores.clock_mhz / conditions.clock_mhz
         for block, count in blocks.items():
             is_experts = block.kind == "experts"
             launch_us = overheads.experts_dispatch_us if is_experts else overheads.block_dispatch_us
@@ -46,7 +49,7 @@ class StepCost:
             lookbacks = len(block.lookbacks)
             self._length_us += count * lookbacks * overheads.length_dispatch_us
             kernels = len(block.products()) + block.vector_kernels + lookbacks
-            self._idle_us += count * kernels * overheads.gap_us
+            self._idle_us += count * kernels * gap_us
             self._idle_us += count * lookbacks * deployment.hardware.kernels.attention.launch_us
         self._is_eager = deployment.settings.engine_mode == "eager"
         self._compute_us, self._head_us = _curve(self._exact_compute_us), _curve(self._logits_us)
