@@ -13,6 +13,8 @@ from tests.llm.configs import LLAMA_8B, SHALLOW
 from tests.support import eventually
 
 CHAT = {"messages": [{"role": "user", "content": "Say three words."}], "max_tokens": 3}
+AIPERF_LOAD = """--endpoint-type chat --streaming --tokenizer openai-community/gpt2
+    --concurrency 4 --request-count 16 --isl 1024 --osl 64 --random-seed 1"""
 
 
 class Client:
@@ -142,8 +144,7 @@ def test_aiperf_measures_what_was_predicted_and_sees_a_hot_chip(npu, config, tmp
 
     def measure(client):
         command = [aiperf, "profile", "--model", "model", "--url", client.ready["url"]]
-        command += "--endpoint-type chat --streaming --tokenizer openai-community/gpt2".split()
-        command += "--concurrency 4 --request-count 16 --isl 1024 --osl 64 --random-seed 1".split()
+        command += AIPERF_LOAD.split()
         command += ["--no-gpu-telemetry", "--ui-type", "none", "--artifact-dir", tmp_path / "out"]
         subprocess.run(command, check=True, cwd=tmp_path, timeout=400)
         return json.loads((tmp_path / "out" / "profile_export_aiperf.json").read_text())
