@@ -10,7 +10,7 @@ import click
 
 from npucli.cli.base import App, command
 from npucli.cli.options import Parsed, parse_numbers
-from npucli.cli.tools.smi import refuse_json
+from npucli.cli.tools.passing_on import refuse_json
 from npucli.errors import BadInput
 from npucli.faces.environment import tool_environment, tool_variables
 

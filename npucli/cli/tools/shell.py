@@ -6,8 +6,8 @@ import click
 
 from npucli.cli.base import App, command
 from npucli.cli.tools.environment import cards_option, exit_unrunnable, real_host_option
+from npucli.cli.tools.passing_on import refuse_json
 from npucli.cli.tools.sandbox_options import sandbox_options
-from npucli.cli.tools.smi import refuse_json
 from npucli.errors import BadInput, NotReady
 from npucli.faces.shell.session import Session
 from npucli.faces.shell.settings import Mount, Settings

@@ -3,6 +3,7 @@
 import click
 
 from npucli.cli.base import App, command
+from npucli.cli.tools.passing_on import refuse_json
 from npucli.faces import smi as program
 from npucli.faces.console import Console
 from npucli.faces.smi import usage
@@ -27,10 +28,3 @@ def smi(app: App, arguments: tuple[str, ...]) -> None:
         click.echo(usage.TOP)
         return
     app.exit(program.run(arguments, app.server, Console()))
-
-
-def refuse_json(app: App, passed_on: tuple[str, ...] = ()) -> None:
-    """A --json among the words that are passed on is not ours."""
-    app.json = app.json and "--json" not in passed_on
-    if app.json:
-        raise click.UsageError("This command has no --json. `npu info --json` has the figures.")

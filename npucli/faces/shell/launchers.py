@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from importlib.machinery import SourceFileLoader
 
 from npucli.faces.environment import MARK, cached_folder, launcher
 from npucli.faces.shell.programs.table import PROGRAMS, paths_of
@@ -32,6 +33,7 @@ def inside_command(module: str) -> list[str]:
 
 def programs_folder() -> str:
     """In the user's cache. Its `usr` is laid over the host's."""
+    _cache_bytecode()
     client = shlex.join(inside_command("client"))
     scripts = {
         path[1:]: f'#!/bin/sh\n{MARK}\nexec {client} {name} "$@"\n'
@@ -41,3 +43,10 @@ def programs_folder() -> str:
     scripts[f"{ON_PATH[1:]}/npu"] = launcher("npucli")
     scripts[f"{PYTHON_PATH[1:]}/sitecustomize.py"] = _SITECUSTOMIZE
     return cached_folder("node", scripts)
+
+
+def _cache_bytecode() -> None:
+    """A sandbox cannot write beside the source, and would compile `inside` at each start."""
+    for entry in os.scandir(os.path.join(_HERE, "inside")):
+        if entry.name.endswith(".py"):
+            SourceFileLoader(entry.name, entry.path).get_code(entry.name)

@@ -48,7 +48,9 @@ class Layer:
         """Put the simulated time on each file that was written since the last call."""
         since_ns, self._swept_ns = self._swept_ns - _TICK_NS, time.time_ns()
         count, stamp_ns = 0, None
-        for _, folders, files, descriptor in os.fwalk(self.folder):
+        for path, folders, files, descriptor in os.fwalk(self.folder):
+            if path == self.folder:
+                folders[:] = {*folders} & {"root", "upper"}
             for name in (*folders, *files):
                 count += 1
                 with suppress(OSError):

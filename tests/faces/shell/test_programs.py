@@ -155,3 +155,33 @@ def test_python_is_told_that_there_is_no_network(shell):
     done = shell.run("python", "-c", "import socket; socket.getaddrinfo('pager.invalid', 443)")
     assert "not simulated" in done.stderr
     assert ("not-simulated", "not simulated: resolve pager.invalid") in commands(shell.npu)
+
+
+ODD_COMMANDS = r"""
+sleep; sleep -1; sleep 1e3; sleep 999999999999d; timeout; timeout x true; timeout 0 true; date -d
+date -s now; find . -mmin; find . -mmin ²; kill; kill -s; kill -²; kill ²; pkill; pkill '('; pgrep
+fuser /dev/davinci99; lsof /dev/davinci99; sudo; sudo A=b; sudo ''; systemctl; systemctl stop
+service; service kubelet; systemctl list-unit-files 'k*'; systemctl --failed; shutdown 25:00
+dmesg -l nope; dmesg --since x; dmesg -xT --level=err,warn; dmesg --time-format iso; uptime -s
+journalctl -xeu kubelet; journalctl -kb; journalctl -b -9 -n; journalctl -p 9; journalctl -g '('
+journalctl -S yesterday -U '1 hour ago' -o short-iso -r; logger $'\xff\e[2J' '{x}'; lspci -nnD -d :
+lspci -vvv -d x:y:z; modprobe; rmmod nvidia; ipmitool; ipmitool -H x power on; ipmitool sdr elist
+ssh; ssh $'\xff'; scp a; ping -c ² node-0; curl; curl -d @nothing x; curl -d $'\xff' -o / x; wget x
+mpirun -n 3 all_reduce_test -p 2; mpirun -n 2 -f none reduce_test; all_reduce_test -b 0; mpirun
+mpirun -n 2 alltoall_test -b 1 -e 1M -i 1 -p 2; hccn_tool; hccn_tool -i 0; hccn_tool -i 0 -ip -s
+hccn_tool -i 0 -ping -g address x; hccn_tool -i 0 -mtu -s size ²; hccn_tool -a -cfg recovery
+ascend-dmi; ascend-dmi -i --detail; ascend-dmi -q --bw; ascend-dmi -q --bw -t p2p; ascend-dmi -c
+ascend-dmi -q -f -t int8; ascend-dmi -q --bw -s 0; ascend-dmi --dg -q; ascend-dmi --dg -i ,
+upgrade-tool --device_index 0 --path /etc/hosts; msnpureport -x; msnpureport; hostname $'\xff'
+npu-smi info -t template-info; npu-smi info -t vnpu-mode; npu-smi set -t destroy-vnpu -i 0 -c 0
+npu-smi info -t hccs -i 0 -c 1; npu-smi info -t pcie-err -i 0; npu-smi info -t info-vnpu -i 0 -c 1
+"""
+
+
+@pytest.mark.parametrize("preset", ["910b3", "310b1", "a3"])
+def test_no_odd_command_ends_in_a_traceback(shell, preset):
+    shell.npu.ok(f"init --yes --clock manual --busy --virtual --preset {preset}")
+    done = shell.run("bash", "-c", f"enable -n kill\n{ODD_COMMANDS}", errors="replace")
+    assert "not simulated" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert "out of reach" not in done.stderr

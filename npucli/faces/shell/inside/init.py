@@ -3,12 +3,12 @@
 It ends when the session's socket closes, however the session ended, and takes the rest along.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import fcntl
 import marshal
 import os
 import select
-import signal
 import sys
 import termios
 

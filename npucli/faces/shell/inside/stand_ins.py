@@ -3,8 +3,8 @@
 They are why /proc, a shell's own `kill` and Python's `os.kill` agree with npu-smi.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
 import os
-import signal
 import time
 
 from .kernel import drop_capabilities, fork_as
