@@ -76,6 +76,10 @@ class Supervisor:
     def processes(self) -> list[OwnProcess]:
         return [OwnProcess(*row) for row in self.ask("processes")]
 
+    def listening(self) -> set[int]:
+        """The TCP ports on which something in the sandbox listens."""
+        return set(self.ask("listening"))
+
     def signal(self, pid: int | None, number: int) -> bool:
         """Signal one of the command's processes, or with None its group. False if there is none."""
         with suppress(OSError, EOFError):

@@ -1,6 +1,7 @@
 """A node's system programs: what they print, and what they do to the node."""
 
 import base64
+import shutil
 
 import pytest
 
@@ -185,3 +186,19 @@ def test_no_odd_command_ends_in_a_traceback(shell, preset):
     assert "not simulated" in done.stderr
     assert "Traceback" not in done.stderr
     assert "out of reach" not in done.stderr
+
+
+def test_the_loopback_has_the_exporter_and_the_script_s_own_servers(shell):
+    if not shutil.which("curl"):
+        pytest.skip("needs curl")
+    (shell.folder / "page").write_text("served")
+    found = shell.each(
+        "curl -s localhost:8082/metrics | grep -c ^npu_chip_info_health_status",
+        "systemctl stop npu-exporter; curl -s localhost:8082/metrics",
+        "curl -s -d x http://127.0.0.1:9093/hook",
+        "python -m http.server 9094 -b 127.0.0.1 >/dev/null 2>&1 &\n"
+        "until (: </dev/tcp/127.0.0.1/9094) 2>/dev/null; do :; done; curl -s 127.0.0.1:9094/page",
+    )
+    assert [code for code, _ in found] == [0, 7, 0, 0]
+    assert (found[0][1], found[3][1]) == ("8\n", "served")
+    assert ("webhook", "called the webhook http://127.0.0.1:9093/hook") in commands(shell.npu)

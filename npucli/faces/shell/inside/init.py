@@ -27,7 +27,7 @@ class Init:
         self._stand_ins = StandIns()
         tree = Tree()
         self.build, self.mask, self.write = tree.build, tree.mask, tree.write
-        self._reads = Reads()
+        self._reads, self.listening = Reads(), table.listening_ports
         self.keep, self.watch = self._stand_ins.keep, self._reads.watch
 
     def take_news(self) -> tuple[list[int], list[str]]:

@@ -1,6 +1,8 @@
-"""The kernel's table of processes, from /proc."""
+"""The kernel's tables of processes and sockets, from /proc."""
 
 import os
+
+_LISTEN = "0A"
 
 
 def status_of(pid: int) -> tuple[str, str, int]:
@@ -33,3 +35,12 @@ def descendants() -> dict[int, tuple[str, str, int]]:
         found |= children
         parents = set(children)
     return {pid: row for pid, row in found.items() if row[1] not in "ZX"}
+
+
+def listening_ports() -> list[int]:
+    ports = []
+    for path in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(path) as file:
+            rows = [line.split() for line in file]
+        ports += [int(row[1].partition(":")[2], 16) for row in rows if row[3] == _LISTEN]
+    return ports

@@ -20,6 +20,9 @@ def sudo(call: Call) -> int | Become:
         words = ["bash", "-c", '"$@"', "bash", *words] if words else ["bash"]
     if not words:
         return 0
+    if not words[0]:
+        call.complain("sudo: : command not found")
+        return 1
     # By its last name, so that `sudo /sbin/reboot` is ours even with no sandbox.
     ours = (os.path.join(folder, os.path.basename(words[0])) for folder in call.place.trusted)
     is_bare = not call.place.settings.sandbox and not words[0].startswith(".")

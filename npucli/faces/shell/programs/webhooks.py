@@ -1,4 +1,7 @@
-"""`curl` and `wget`. What is sent to a webhook is recorded, answered with 200, and goes nowhere."""
+"""`curl` and `wget`. What is sent to a webhook is recorded, answered with 200, and goes nowhere.
+
+The one page that can be fetched is the node's own exporter's.
+"""
 
 import re
 
@@ -6,11 +9,13 @@ from npucli.errors import BadInput
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Become, Call
+from npucli.faces.shell.daemons import daemons
+from npucli.server.wire import DEFAULT_PORT
 from npucli.text import plain
 
 _BODIES = ("-d --data --data-binary --data-ascii --json=", "--data-raw --data-urlencode -F --form=")
 _CURL = (
-    *_BODIES, "-X --request=", "-o --output=", "-w --write-out=", "-i --include", "--url=",
+    *_BODIES, "-X --request=", "-o --output=", "-w --write-out=", "--url=",
     "-H --header=", "-u --user=", "-m --max-time=", "--connect-timeout=", "--retry=",
     "--retry-delay=", "-A --user-agent=", "--cacert=", "-x --proxy=", "--noproxy=",
     "-s --silent", "-S --show-error", "-f --fail", "--fail-with-body", "-L --location",
@@ -20,14 +25,18 @@ _WGET = (
     "--post-data --body-data=", "--post-file --body-file=", "-O --output-document=", "--method=",
     "--header=", "-T --timeout=", "-t --tries=", "-q --quiet", "--no-check-certificate",
 )  # fmt: skip
-_ANSWER = b"ok"
 _HINT = "Only a call that sends data is recorded. --allow-network opens the real network."
-_LOOPBACK = re.compile(r"(https?://)?(localhost|127\.0\.0\.1|\[::1\])([:/]|$)")
+_LOOPBACK = r"(?:https?://)?(?:localhost|127\.0\.0\.1|\[::1\])"
+_EXPORTER = re.compile(rf"{_LOOPBACK}:{DEFAULT_PORT}/metrics")
+_COULD_NOT_CONNECT = 7
 
 
-def _is_own_server(call: Call) -> bool:
-    """In a sandbox the loopback is its own, so whatever listens there is the script's."""
-    return call.place.settings.sandbox and any(map(_LOOPBACK.match, call.arguments))
+def _is_real(call: Call) -> bool:
+    """With the network open, or for a server that the script has started in its sandbox."""
+    settings = call.place.settings
+    named = (re.match(rf"{_LOOPBACK}:(\d{{1,5}})", word) for word in call.arguments)
+    ports = {int(match[1]) for match in named if match and settings.sandbox}
+    return settings.allow_network or bool(ports and ports & call.place.supervisor.listening())
 
 
 def _read(call: Call, path: str) -> str:
@@ -38,41 +47,55 @@ def _read(call: Call, path: str) -> str:
         raise BadInput("unreadable_file", message, "Check its path.") from None
 
 
-def _record(call: Call, urls: list[str], body: str | None) -> None:
-    if body is None or not urls:
+def _metrics(call: Call) -> bytes | None:
+    if all(daemon.unit != "npu-exporter" for daemon in daemons(call.server, sandboxed=True)):
+        return None
+    try:
+        from npucli.faces.metrics.exporter import scrape
+    except ImportError:
+        raise not_simulated("The exporter", "Install it: pip install 'npucli[serve]'.") from None
+    return scrape(call.server)
+
+
+def _request(call: Call, urls: list[str], body: str | None, output: str) -> int:
+    answer: bytes | None = b"ok"
+    if body is None and len(urls) == 1 and _EXPORTER.fullmatch(urls[0]):
+        answer = _metrics(call)
+    elif body is None or not urls:
         raise not_simulated("The network", _HINT)
-    for url in urls:
-        # A password must not end up in a report.
-        call.server.system.note_webhook(re.sub(r"(?<=://)[^/@]*@", "", url), body)
-
-
-def _answer(call: Call, path: str) -> None:
-    if path == "-":
-        call.write(_ANSWER)
-    elif path != "/dev/null":
-        call.write_file(path, _ANSWER)
+    else:
+        for url in urls:
+            # A password must not end up in a report.
+            call.server.system.note_webhook(re.sub(r"(?<=://)[^/@]*@", "", url), body)
+    if answer is None:
+        call.complain(f"{call.name}: Failed to connect to localhost port {DEFAULT_PORT}")
+        return _COULD_NOT_CONNECT
+    if output == "-":
+        call.write(answer)
+    elif output != "/dev/null":
+        call.write_file(output, answer)
+    return 0
 
 
 def curl(call: Call) -> int | Become:
-    if call.place.settings.allow_network or _is_own_server(call):
+    if _is_real(call):
         return call.original(*call.arguments)
     given = Arguments(call.arguments, *_CURL)
     parts = [_read(call, part[1:]) if part.startswith("@") else part for part in given.all("-d")]
     parts += given.all("--data-raw")
     sends = parts or given.get("-X").upper() in ("POST", "PUT", "PATCH")
-    _record(call, [*given.operands, *given.all("--url")], "&".join(parts) if sends else None)
-    call.write(b"HTTP/1.1 200 OK\r\n\r\n" * ("-i" in given))
-    _answer(call, given.get("-o", "-"))
-    told = re.sub(r"%\{(http|response)_code\}", "200", given.get("-w")).replace("\\n", "\n")
+    urls, body = [*given.operands, *given.all("--url")], "&".join(parts) if sends else None
+    code = _request(call, urls, body, given.get("-o", "-"))
+    status = "000" if code else "200"
+    told = re.sub(r"%\{(http|response)_code\}", status, given.get("-w")).replace("\\n", "\n")
     call.write(re.sub(r"%\{\w+\}", "0", told).encode(errors="surrogateescape"))
-    return 0
+    return code
 
 
 def wget(call: Call) -> int | Become:
-    if call.place.settings.allow_network or _is_own_server(call):
+    if _is_real(call):
         return call.original(*call.arguments)
     given = Arguments(call.arguments, *_WGET)
     bodies = [*given.all("--post-data"), *(_read(call, path) for path in given.all("--post-file"))]
-    _record(call, given.operands, bodies[-1] if bodies else None)
-    _answer(call, given.get("-O", "/dev/null"))
-    return 0
+    body = bodies[-1] if bodies else None
+    return _request(call, given.operands, body, given.get("-O", "/dev/null"))
