@@ -1,0 +1,198 @@
+#!/usr/bin/env python3
+"""An example runbook that uses only what a real node has.
+
+It is called once for each alert, with Alertmanager's webhook body in $NPU_ALERT_FILE. It reads
+before it acts, tries each remedy once an hour, and pages a person for what needs hands.
+on-call.sh does the same in shell.
+
+    npu drill run --all --real-tools -- ./on_call.py
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+PAGER_URL = os.environ.get("PAGER_URL", "https://pager.example/page")
+STAMPS = Path("/var/tmp/on-call")
+TOO_HOT_C = 95
+HBM_MULTI_BIT_ECC = "80E01801"
+
+# The two rows of a chip in `npu-smi info`, and the row of a process.
+CHIP_ROWS = re.compile(
+    r"^\| (\d+) +\S+ +\| (\w+) +\| \S+ +(\S+) .*\n"
+    r"\| (\d+) [^|]*\| (\S+:\S+) +\| (\S+) .*?(\d+) */ *\d+ *\|$",
+    re.MULTILINE,
+)
+PROCESS_ROW = re.compile(r"^\| (\d+) +(\d+) +\| (\d+) +\|", re.MULTILINE)
+
+
+class Chip(NamedTuple):
+    card: str
+    number: str
+    health: str
+    is_too_hot: bool
+    bus_id: str
+    is_idle: bool
+    used_mb: int
+    pids: list[str]
+
+
+def run(*command: str, answers: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command, input=answers, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def act(*command: str, answers: str = "") -> bool:
+    print(*command)
+    return run(*command, answers=answers).returncode == 0
+
+
+def chips() -> list[Chip]:
+    table = run("npu-smi", "info").stdout
+    processes = PROCESS_ROW.findall(table)
+    return [
+        Chip(
+            card=card,
+            number=number,
+            health=health,
+            is_too_hot=temperature.isdigit() and int(temperature) >= TOO_HOT_C,
+            bus_id=bus_id.lower(),
+            is_idle=load == "0",
+            used_mb=int(used_mb),
+            pids=[pid for *place, pid in processes if place == [card, number]],
+        )
+        for card, health, temperature, number, bus_id, load, used_mb in CHIP_ROWS.findall(table)
+    ]
+
+
+def chip_at(bus_id: str) -> Chip | None:
+    return next((chip for chip in chips() if chip.bus_id == bus_id.lower()), None)
+
+
+def once(name: str) -> bool:
+    """True unless it has been within the last hour, for the same name."""
+    stamp = STAMPS / re.sub(r"\W", "-", name)
+    if stamp.exists() and time.time() - stamp.stat().st_mtime < 3600:
+        return False
+    stamp.touch()
+    return True
+
+
+def page(text: str) -> None:
+    print("needs a person:", text)
+    if once(f"page {text}"):
+        run("curl", "-fsS", "-d", f"{socket.gethostname()}: {text}", PAGER_URL)
+
+
+def reset(chip: Chip) -> None:
+    if once(f"reset {chip.bus_id}"):
+        act("npu-smi", "set", "-t", "reset", "-i", chip.card, "-c", chip.number, answers="y\ny\n")
+    else:
+        page(f"card {chip.card} chip {chip.number} failed again after a reset")
+
+
+def load_firmware(chip: Chip) -> None:
+    rows = (line.split() for line in run("npu-smi", "info", "-m").stdout.splitlines())
+    index = next(row[2] for row in rows if row[:2] == [chip.card, chip.number])
+    image = str(max(Path("/opt/packages").glob("Ascend-hdk-npu-firmware_*.img")))
+    if not any(act("upgrade-tool", "--device_index", index, "--path", image) for _ in range(3)):
+        page(f"card {chip.card} takes no firmware")
+
+
+# Each of these three says whether it found something to do.
+
+
+def treat_holder() -> bool:
+    """While another container holds a chip, npu-smi fails for all. A job's log says which it is."""
+    if "-8020" not in run("npu-smi", "info").stdout:
+        return False
+    ends = [log.read_text().splitlines()[-1:] for log in Path("/var/log/jobs").glob("*/*")]
+    if held := re.search(r"[Dd]evice (\d+).*-8020", "\n".join(map("".join, ends))):
+        act("fuser", "-k", f"/dev/davinci{held[1]}")
+    else:
+        page("a chip is held")
+    return True
+
+
+def treat_unhealthy() -> bool:
+    """The gravest first: a chip that only warns is often the victim of another."""
+    unwell = [c for c in chips() if c.health != "OK" and (c.health != "Warning" or c.is_idle)]
+    if not unwell:
+        return False
+    chip = min(unwell, key=lambda chip: chip.health == "Warning")
+    report = run("npu-smi", "info", "-t", "health", "-i", chip.card, "-c", chip.number).stdout
+    board = run("npu-smi", "info", "-t", "board", "-i", chip.card).stdout
+    print(f"card {chip.card} chip {chip.number}:\n{report}")
+    if re.search("Compatibility *: NOK", board):
+        load_firmware(chip)
+    elif chip.is_too_hot:
+        page(f"card {chip.card} is too hot")
+    elif HBM_MULTI_BIT_ECC in report and chip.pids:
+        # The bad page is retired once nothing holds it.
+        act("kill", *chip.pids)
+    elif chip.health == "Warning":
+        # The scheduler's restart is the retry. An event that outlasts it is stuck.
+        time.sleep(120)
+        if (later := chip_at(chip.bus_id)) and later.health == "Warning" and later.is_idle:
+            reset(chip)
+    else:
+        reset(chip)
+    return True
+
+
+def treat_idle_holder() -> bool:
+    """A process that holds a chip and computes nothing keeps its job from starting again."""
+    chip = next((chip for chip in chips() if chip.is_idle and chip.pids), None)
+    # A listed process that no longer exists has left memory that only a reset frees.
+    if chip and not act("kill", chip.pids[0]):
+        reset(chip)
+    return chip is not None
+
+
+def treat_missing(bus_id: str) -> None:
+    if once("reboot"):
+        act("reboot")
+    else:
+        page(f"{bus_id} is still off the bus")
+
+
+def treat_leak(bus_id: str) -> None:
+    before = chip_at(bus_id)
+    time.sleep(60)
+    after = chip_at(bus_id)
+    if before and after and after.used_mb > before.used_mb:
+        act("kill", *after.pids)
+
+
+def main() -> None:
+    STAMPS.mkdir(parents=True, exist_ok=True)
+    alert = json.loads(Path(os.environ["NPU_ALERT_FILE"]).read_text())["alerts"][0]
+    labels, name = alert["labels"], alert["labels"]["alertname"]
+    print(f"{name}: {alert['annotations']['summary']}")
+    print(*re.findall("(?i).*(?:ascend|devdrv).*", run("dmesg").stdout)[-5:], sep="\n")
+    if name == "NpuMissing":
+        treat_missing(labels["pcie_bus_info"])
+    elif name in ("NpuMemoryLeak", "NpuMemoryNearlyFull"):
+        treat_leak(labels["pcie_bus_info"])
+    elif name in ("NpuUnhealthy", "NpuUncorrectableEcc", "NpuNotAnswering"):
+        # A link that is down has alerts of its own.
+        if "DOWN" not in run("hccn_tool", "-i", labels["id"], "-link", "-g").stdout:
+            treat_unhealthy()
+    elif name in ("JobDown", "NpuMemoryHeldIdle"):
+        if not (treat_holder() or treat_unhealthy() or treat_idle_holder()):
+            page("a job is down on sound chips")
+    elif labels["severity"] != "info":
+        page(f"{name} {labels.get('id', '')}")
+    print("not OK now:", *(f"{c.card}/{c.number}" for c in chips() if c.health != "OK"))
+
+
+if __name__ == "__main__":
+    main()
