@@ -1,5 +1,7 @@
-"""pyproject.toml cannot both find packages and add the two that it maps from elsewhere."""
+"""pyproject.toml cannot both find packages and add those that it maps from elsewhere."""
 
 from setuptools import find_packages, setup
 
-setup(packages=[*find_packages(include=["npucli*"]), "npucli.state", "npucli.firmware"])
+MAPPED = ("npucli.state", "npucli.firmware", "npucli.examples")
+
+setup(packages=[*find_packages(include=["npucli*"]), *MAPPED])

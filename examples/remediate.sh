@@ -59,7 +59,7 @@ treat() {
         load_firmware "$id"
     elif is '.health == "UNKNOWN" or any(.events[].handling; test("RestartNPU"))'; then
         offline "$id" reset
-    elif is '.link.state == "degraded"' || [[ $alert == NpuLink* && $(label device) == "$id" ]]; then
+    elif is '.link.state == "degraded"' || [[ $alert == NpuLink* && $alerted == "$id" ]]; then
         act repair link -i "$id"
         act isolate --undo -i "$id"
     elif is 'any(.events[].handling; test("RestartRequest|RestartBusiness"))'; then
@@ -73,11 +73,10 @@ treat() {
 }
 
 # A dead job's devices should be empty. What is still on them keeps it from starting.
-clear_devices_of() {
+clear_dead_jobs() {
     local jobs id pid
     jobs=$(npu job list --json)
-    for id in $(jq --arg name "$1" \
-        '.jobs[] | select(.name == $name and .pid == null) | .devices[]' <<<"$jobs"); do
+    for id in $(jq '.jobs[] | select(.pid == null) | .devices[]' <<<"$jobs"); do
         for pid in $(npu info -i "$id" --json |
             jq --argjson live "$(jq '[.jobs[].pid]' <<<"$jobs")" '[.devices[0].processes[].pid] - $live | .[]'); do
             say "kill $pid"
@@ -98,19 +97,20 @@ restart_if_leaking() {
 }
 
 mask_bad_cores() {
-    local devices id cores
-    devices=$(npu job list --json | jq -r --arg name "$1" '.jobs[] | select(.name == $name).devices | join(",")')
-    npu diag -i "$devices" --level 2 --json |
+    local id cores
+    npu diag --level 2 --json |
         jq -r '.devices[] | .id as $id | .tests[] | select(.cores != []) | "\($id) \(.cores | join(","))"' |
         while read -r id cores; do
             examine "$id"
             act set core-mask "$(jq -r --arg new "$cores" '.masked_cores + [$new] | join(",")' <<<"$device")" -i "$id"
-            act job restart "$1"
+            act job restart "$(jq '.processes[0].pid' <<<"$device")"
         done
 }
 
 alert=$(label alertname)
 say "alert: $(jq -r '.commonAnnotations.summary // "none"' "$NPU_ALERT_FILE")"
+# A real alert names its chip by the physical id, which need not be the device's.
+alerted=$(npu info --json | jq --arg id "$(label id)" '.devices[] | select(.physical_id | tostring == $id).id')
 
 # Hardware first. An alert about a job does not say which device is at fault, so look at them all.
 suspects=$(npu info --json | jq '.devices[] | select(.health != "OK" or .state != "ready"
@@ -122,12 +122,12 @@ npu job list --json | jq -r '.jobs[] | select(.state == "hung").pid' | while rea
     kill "$pid"
 done
 
-for id in $(printf '%s\n' $suspects "$(label device)" | sort -nu); do treat "$id"; done
+for id in $(printf '%s\n' $suspects $alerted | sort -nu); do treat "$id"; done
 
 case $alert in
-JobDown) clear_devices_of "$(label job_name)" ;;
-JobWrongResults) mask_bad_cores "$(label job_name)" ;;
-NpuMemoryNearlyFull) restart_if_leaking "$(label device)" ;;
+JobDown) clear_dead_jobs ;;
+JobWrongResults) mask_bad_cores ;;
+NpuMemoryLeak | NpuMemoryNearlyFull) restart_if_leaking "$alerted" ;;
 esac
 
 say "now: $(npu health --json | jq -r '"\(.verdict), \(.reason)"')"

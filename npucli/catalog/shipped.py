@@ -7,7 +7,7 @@ from npucli.errors import NotFound, suggest
 
 
 def shipped(package: str, *parts: str) -> str:
-    """The path of a file in `state/` or `firmware/`, wherever they are installed."""
+    """The path of a file in `state/`, `firmware/` or `examples/`, wherever they are installed."""
     return os.path.join(import_module(f"npucli.{package}").__path__[0], *parts)
 
 

@@ -8,7 +8,7 @@ import click
 
 from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App, command, group
-from npucli.cli.drills import authoring, runbook
+from npucli.cli.drills import authoring, example, runbook
 from npucli.cli.drills.common import SEED, drill_names, html_option, show_debrief
 from npucli.cli.options import DURATION, device_option
 from npucli.errors import NotFound, StateError
@@ -254,5 +254,5 @@ def abort(app: App) -> None:
     app.show({"aborted": True}, lambda _: click.echo("The drill is over, with no grade."))
 
 
-for other in (runbook.run, authoring.new, authoring.validate):
+for other in (runbook.run, example.example, authoring.new, authoring.validate):
     drill.add_command(other)

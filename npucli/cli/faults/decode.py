@@ -3,13 +3,14 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 import click
 
 from npucli.cli.base import App, command
+from npucli.cli.progress import progress
 from npucli.errors import BadInput, suggest
 
 if TYPE_CHECKING:
@@ -76,20 +77,12 @@ def _refuse_a_lone_word(text: str) -> None:
         raise BadInput("bad_code", f"{text[:80]!r} is neither a code nor a file.", near + _EXPECTED)
 
 
-@contextmanager
-def _progress(logs: list["Log"]) -> Iterator[Callable[[int], None]]:
-    if not sys.stderr.isatty() or all(log.is_typed for log in logs):
-        yield lambda size_bytes: None
-        return
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
-
-    with Progress("Reading", DownloadColumn(), console=Console(stderr=True), transient=True) as bar:
-        is_sized = all(not log.stream and os.path.isfile(log.name) for log in logs)
-        task = bar.add_task(
-            "", total=sum(os.path.getsize(g.name) for g in logs) if is_sized else None
-        )
-        yield lambda size_bytes: bar.advance(task, size_bytes)
+def _progress(logs: list["Log"]) -> AbstractContextManager[Callable[[int], None]]:
+    if all(log.is_typed for log in logs):
+        return nullcontext(lambda size_bytes: None)
+    is_sized = all(not log.stream and os.path.isfile(log.name) for log in logs)
+    total = sum(os.path.getsize(log.name) for log in logs) if is_sized else None
+    return progress("Reading", total, in_bytes=True)
 
 
 def _draw_verdict(verdict: "Verdict") -> None:

@@ -4,7 +4,7 @@ import os
 import signal
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from npucli.drills.debrief.report import ScriptRun
 from npucli.drills.runbook import alertmanager
-from npucli.drills.runbook.job_logs import JobLogs
 from npucli.faces.shell.settings import Settings
 from npucli.host import runbook_mark
 from npucli.host.writing import write_file
@@ -23,6 +22,7 @@ from npucli.world.monitor import Alert, monitor
 from npucli.world.simulation import Simulation
 
 if TYPE_CHECKING:
+    from npucli.drills.runbook.job_logs import JobLogs
     from npucli.faces.shell.session import Outcome, Session
 
 DEFAULT_LIMIT_S = 120.0
@@ -59,7 +59,7 @@ class Attendant:
     """Calls a runbook on a private server. Get one from `attending`."""
 
     def __init__(
-        self, server: LocalServer, runbook: Runbook, session: "Session", logs: JobLogs
+        self, server: LocalServer, runbook: Runbook, session: "Session", logs: "JobLogs"
     ) -> None:
         self._server, self._runbook, self._session, self._logs = server, runbook, session, logs
         with server.change(settle=False) as world:
@@ -171,10 +171,16 @@ class Attendant:
 @contextmanager
 def attending(server: LocalServer, runbook: Runbook) -> Iterator[Attendant]:
     """What the script writes on a node lasts from one call to the next, until the block ends."""
+    from npucli.drills.runbook.job_logs import JobLogs
     from npucli.faces.shell.session import Session
 
     logs: JobLogs
-    settings = replace(runbook.settings, on_request=lambda watcher: logs.update(watcher))
+    settings = replace(
+        runbook.settings,
+        before_request=lambda script: logs.note_reads(script),
+        on_request=lambda watcher: logs.update(watcher),
+    )
     with Session(server, settings) as session:
         logs = JobLogs(os.path.join(session.given, "logs"))
-        yield Attendant(server, runbook, session, logs)
+        with closing(logs):
+            yield Attendant(server, runbook, session, logs)

@@ -171,6 +171,8 @@ class Run:
         with self._lock:
             if self._mirror:
                 self._mirror.pull()
+            if self._settings.before_request:
+                self._settings.before_request(self._watcher)
             if self._layer and (tells_time or self._layer.is_small):
                 self._layer.stamp(lambda: self._watcher.clock.read().time_us)
             self._shared.time.meet_deadlines(self._watcher)

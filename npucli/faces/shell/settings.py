@@ -30,6 +30,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     allow_real_host: bool = False
     # Keep the layer until the node is made anew, and not for this session alone.
     keeps_layer: bool = False
+    # Called before each program and after the last, with a server whose reads are the script's.
+    before_request: Callable[[Server], None] | None = None
     # Called after each program, with a server whose reads are nobody's.
     on_request: Callable[[Server], None] | None = None
 

@@ -7,7 +7,7 @@ import signal
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
 _DETACH_NOFOLLOW = 2 | 8
 _CLONE3 = 435
-_IN_ACCESS = 1
+IN_ACCESS = 1
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _CAPABILITY_VERSION = 0x20080522
 
@@ -64,4 +64,4 @@ def watcher() -> int:
 
 
 def watch_reads(queue: int, path: str) -> int:
-    return _checked(_libc.inotify_add_watch(queue, os.fsencode(path), _IN_ACCESS), path)
+    return _checked(_libc.inotify_add_watch(queue, os.fsencode(path), IN_ACCESS), path)

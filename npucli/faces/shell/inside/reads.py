@@ -1,12 +1,12 @@
 """Noticing that a script has read a file, by inotify."""
 
 import os
-import sys
+import struct
 
-from .kernel import watch_reads, watcher
+from .kernel import IN_ACCESS, watch_reads, watcher
 
-# An event on a file has no name, so each is this long and starts with its watch's number.
-_EVENT_BYTES = 16
+# An event on a file has no name: only its watch's number, its kind, and two unused words.
+_EVENT = struct.Struct("=iI8x")
 
 
 class Reads:
@@ -28,6 +28,10 @@ class Reads:
             events = os.read(self._queue, 1 << 20) if self._queue else b""
         except BlockingIOError:
             return []
-        starts = range(0, len(events), _EVENT_BYTES)
-        numbers = (int.from_bytes(events[start : start + 4], sys.byteorder) for start in starts)
+        # A file that has been replaced ends its watch with an event of another kind.
+        numbers = (number for number, kind in _EVENT.iter_unpack(events) if kind & IN_ACCESS)
         return [self._paths[number] for number in numbers if number in self._paths]
+
+    def close(self) -> None:
+        if self._queue:
+            os.close(self._queue)

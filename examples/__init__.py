@@ -1,0 +1,1 @@
+"""Example runbooks, which `npu drill example` prints."""
