@@ -1,15 +1,11 @@
 """Playing drills from tests."""
 
-import shutil
 from functools import cache
-
-import pytest
 
 from npucli.catalog.shipped import shipped_names
 from npucli.drills.scenario.plan import Drill
 from npucli.drills.scenario.solution import right_answer
 
-needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 NAMES = shipped_names("drills")
 
 

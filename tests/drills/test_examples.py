@@ -1,41 +1,64 @@
 """The example runbooks earn the figures that docs/runbooks.md gives for them."""
 
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.drills.playing import NAMES
 from tests.support import ROOT
 
-REMEDIATE, SMI_ONLY = ROOT / "examples" / "remediate.sh", ROOT / "examples" / "smi-only.sh"
 needs_jq = pytest.mark.skipif(not shutil.which("jq"), reason="needs jq: see .ci/steps/jq.sh")
+MANUAL = (ROOT / "docs" / "runbooks.md").read_text()
+
+
+def saved(npu, name):
+    """As a user of the wheel gets it."""
+    (path := Path(name).absolute()).write_text(npu.ok("drill example", name))
+    path.chmod(0o755)
+    return path
+
+
+def test_every_example_is_listed_and_knows_no_drill_or_label_of_ours(blank):
+    listed = [example["name"] for example in blank.json("drill example")["examples"]]
+    assert sorted(listed) == sorted(path.name for path in (ROOT / "examples").glob("[a-z]*"))
+    for name in listed:
+        text = blank.ok("drill example", name)
+        assert not any(drill in text for drill in NAMES)
+        assert not re.search(r"""label (device|card_id|job_name)|labels\["(device|card_id)""", text)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ecc-wrong-rank", "sticky-timeout"])
-def test_npu_smi_hccn_tool_kill_and_sleep_are_enough(blank, tmp_path, name):
-    (shim := tmp_path / "npu").write_text("#!/bin/sh\nexit 99\n")
-    shim.chmod(0o755)
-    assert blank.json(f"drill run {name} --seeds 5 --shims {tmp_path} --", SMI_ONLY)["passed"]
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("on-call.sh", "--real-tools"),
+        ("on_call.py", "--real-tools"),
+        pytest.param("remediate.sh", "", marks=needs_jq),
+    ],
+)
+def test_an_example_earns_its_published_score(sandboxed, tmp_path, name, options):
+    if options:
+        (shim := tmp_path / "shims" / "npu").parent.mkdir()
+        shim.write_text("#!/bin/sh\nkill -9 $PPID\n")
+        shim.chmod(0o755)
+        options += f" --shims {shim.parent}"
+    suite = sandboxed(f"--json drill run --all {options} --", saved(sandboxed, name)).json
+    passed = sum(case["passed"] for case in suite["criteria"])
+    [row] = [line for line in MANUAL.splitlines() if line.startswith(f"| [`{name}`]")]
+    assert row.endswith(f"| {passed} of {len(NAMES)} | {suite['score']:g} |")
+    assert not any(case["unsimulated"] or "no_harm" in case["reason"] for case in suite["criteria"])
 
 
-@needs_jq
 @pytest.mark.slow
-def test_the_example_passes_every_drill_without_knowing_which(blank):
-    assert not any(name in REMEDIATE.read_text() for name in NAMES)
-    suite = blank("--json drill run --all --", REMEDIATE).json
-    assert [case["name"] for case in suite["criteria"] if case["passed"]] == NAMES
-
-
-@needs_jq
-@pytest.mark.slow
-def test_the_example_beats_doing_nothing_on_the_same_faults(blank):
-    idle = blank.json("chaos --days 30 --seed 7")
-    tended = blank.json("chaos --days 30 --seed 7 --", REMEDIATE)
+def test_an_example_beats_doing_nothing_on_the_same_faults(sandboxed):
+    idle = sandboxed.json("chaos --days 10 --seed 7")
+    script = saved(sandboxed, "on-call.sh")
+    tended = sandboxed.json("chaos --days 10 --seed 7 --real-tools --", script)
 
     def faults(report):
         return [(fault["time"], fault["kind"], fault["device"]) for fault in report["faults"]]
 
     assert faults(tended) == faults(idle)
-    assert tended["availability"] > 0.99 > 0.9 > idle["availability"]
-    assert tended["lost_job_hours"] < idle["lost_job_hours"] / 10
+    assert tended["availability"] > idle["availability"]

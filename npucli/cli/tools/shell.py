@@ -1,12 +1,13 @@
 """`npu shell`."""
 
 import shutil
+from collections.abc import Sequence
+from tempfile import TemporaryFile
 
 import click
 
-from npucli.cli.base import App, command
+from npucli.cli.base import App, command, words_after_dashes
 from npucli.cli.tools.environment import cards_option, exit_unrunnable, real_host_option
-from npucli.cli.tools.passing_on import refuse_json
 from npucli.cli.tools.sandbox_options import sandbox_options
 from npucli.errors import BadInput, NotReady
 from npucli.faces.shell.session import Session
@@ -15,7 +16,7 @@ from npucli.faces.shell.settings import Mount, Settings
 _KILLED = 128
 
 
-@command(json=False, context_settings={"allow_interspersed_args": False})
+@command(context_settings={"allow_interspersed_args": False})
 @sandbox_options
 @cards_option
 @real_host_option
@@ -33,14 +34,19 @@ def shell(
     """Log in to a node, or run one command there, with the files and tools of a real one.
 
     It is a sandbox. The working folder can be read, and what you write lasts until the node is
-    made anew. The exit code is the command's.
+    made anew. The exit code is the command's. --json gives it with the command's output, and
+    with what the command asked for that is not simulated.
 
     Examples:
         npu shell
         npu shell -- dmesg -T
         npu shell --mount reports:rw -- ./collect.sh reports
     """
-    refuse_json(app, words)
+    if words_after_dashes() != len(words) and "--json" in words:
+        # With no `--` before the command, its own --json was taken for ours.
+        app.json = False
+    if app.json and not words:
+        raise click.UsageError("--json is for one command: add `-- COMMAND`.")
     settings = Settings(
         sandbox=not no_sandbox,
         mounts=mounts,
@@ -56,14 +62,33 @@ def shell(
             app.note(f"warning: {warning}")
     _require_up(app)
     with Session(app.server, settings, app.note) as session:
-        try:
+        if not app.json:
             login = ["bash" if shutil.which("bash") else "sh"]
-            code = session.run(words or login, cards=cards, capture=False).exit_code or 0
-        except BadInput as error:
-            if error.code != "cannot_run":
-                raise
-            exit_unrunnable(app, error, error.__cause__)
-    app.exit(code if code >= 0 else _KILLED - code)
+            code = _run(app, session, words or login, cards, [0, 1, 2])
+        else:
+            with (
+                TemporaryFile("w+", errors="replace") as out,
+                TemporaryFile("w+", errors="replace") as err,
+            ):
+                code = _run(app, session, words, cards, [0, out.fileno(), err.fileno()])
+                out.seek(0)
+                err.seek(0)
+                told = {"exit_code": code, "stdout": out.read(), "stderr": err.read()}
+            app.show(told | {"unsimulated": session.unsimulated}, print)
+    app.exit(code)
+
+
+def _run(
+    app: App, session: Session, words: Sequence[str], cards: list[int] | None, given: list[int]
+) -> int:
+    """The exit code, as a shell gives it."""
+    try:
+        code = session.run(words, cards=cards, given=given).exit_code or 0
+    except BadInput as error:
+        if error.code != "cannot_run":
+            raise
+        exit_unrunnable(app, error, error.__cause__)
+    return code if code >= 0 else _KILLED - code
 
 
 def _require_up(app: App) -> None:

@@ -72,23 +72,21 @@ class Session:
         cards: Sequence[int] | None = None,
         variables: dict[str, str] | None = None,
         limit_s: float | None = None,
-        capture: bool = True,
+        given: Sequence[int] | None = None,
     ) -> Outcome:
         """Run a command, and then end all that it started. `limit_s` is wall time.
 
-        `cards` gives a container's view. Without `capture`, the command has this process's
-        streams, and the signals that would end it.
+        `cards` gives a container's view. With three streams `given`, the command has those, and
+        the signals that would end this process. Otherwise its output is captured.
         """
         tail, variables = bytearray(), dict(variables or {})
         with ExitStack() as stack:
-            signals: list[int] = [] if capture else stack.enter_context(_caught_signals())
-            if capture:
+            signals: list[int] = stack.enter_context(_caught_signals()) if given else []
+            if not given:
                 given = stack.enter_context(streams.captured(tail))
-            elif os.isatty(0) and os.isatty(1):
+            elif os.isatty(given[0]) and os.isatty(given[1]):
                 given = stack.enter_context(streams.own_terminal())
                 variables["NPU_OWN_TERMINAL"] = "1"
-            else:
-                given = [0, 1, 2]
             request = Request(
                 command=command,
                 node=self._name_of(node),

@@ -1,5 +1,6 @@
 """`npu shell`: its command, its layer, its clock and its processes."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -18,6 +19,15 @@ def test_the_exit_code_is_the_command_s(either):
     assert either.run("sh", "-c", "exit 42").returncode == 42
     assert either.run("sh", "-c", "kill -9 $$").returncode == 137
     assert either.run("no-such-program").returncode == 127
+
+
+def test_json_has_the_output_and_what_is_not_simulated(shell):
+    done = shell.run("sh", "-c", "hostname; docker ps --json", options=["--json"])
+    told = json.loads(done.stdout)
+    assert (done.returncode, told["exit_code"], told["stdout"]) == (1, 1, "node-0\n")
+    assert "not simulated" in told["stderr"] and told["unsimulated"] == ["docker ps --json"]
+    assert shell.run("echo", "--json").stdout == "--json\n"
+    assert "-- COMMAND" in shell.npu.fails(2, "shell")["message"]
 
 
 def test_writes_last_until_the_node_is_made_anew(shell, tmp_path):
