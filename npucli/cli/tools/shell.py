@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from tempfile import TemporaryFile
 
 import click
 
@@ -62,20 +61,25 @@ def shell(
             app.note(f"warning: {warning}")
     _require_up(app)
     with Session(app.server, settings, app.note) as session:
-        if not app.json:
+        if app.json:
+            code = _run_for_json(app, session, words, cards)
+        else:
             login = ["bash" if shutil.which("bash") else "sh"]
             code = _run(app, session, words or login, cards, [0, 1, 2])
-        else:
-            with (
-                TemporaryFile("w+", errors="replace") as out,
-                TemporaryFile("w+", errors="replace") as err,
-            ):
-                code = _run(app, session, words, cards, [0, out.fileno(), err.fileno()])
-                out.seek(0)
-                err.seek(0)
-                told = {"exit_code": code, "stdout": out.read(), "stderr": err.read()}
-            app.show(told | {"unsimulated": session.unsimulated}, print)
     app.exit(code)
+
+
+def _run_for_json(app: App, session: Session, words: Sequence[str], cards: list[int] | None) -> int:
+    from tempfile import TemporaryFile
+
+    with TemporaryFile() as stdout, TemporaryFile() as stderr:
+        code = _run(app, session, words, cards, [0, stdout.fileno(), stderr.fileno()])
+        told: dict[str, object] = {"exit_code": code}
+        for name, file in (("stdout", stdout), ("stderr", stderr)):
+            file.seek(0)
+            told[name] = file.read().decode(errors="replace")
+    app.show(told | {"unsimulated": session.unsimulated}, print)
+    return code
 
 
 def _run(
