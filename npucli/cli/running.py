@@ -1,6 +1,5 @@
 """Running a command line, and the one place where errors become exit codes."""
 
-import signal
 from collections.abc import Callable, Sequence
 
 import click
@@ -8,7 +7,6 @@ import click
 from npucli.cli.app import App
 from npucli.errors import BadInput, Exit, NpuError
 
-INTERRUPTED = 128 + signal.SIGINT
 _NEGATIVE = "A number here cannot be negative."
 
 
@@ -44,7 +42,7 @@ def exit_code_of(action: Callable[[], None], app: App) -> int:
         return error.exit_code
     except (KeyboardInterrupt, click.Abort):
         click.echo(err=True)
-        return INTERRUPTED
+        raise KeyboardInterrupt from None
     return Exit.OK
 
 

@@ -1,8 +1,9 @@
 """The migration from format 1, which held one server, to a world in which that is node 0."""
 
-import json
 import sqlite3
 from typing import Any
+
+from msgspec import json
 
 _WORLD = -1
 _TABLES = """
@@ -61,13 +62,13 @@ def migrate(connection: sqlite3.Connection) -> None:
     if not rows:
         return
     try:
-        old = {key: json.loads(body) for key, body in rows}
+        old = {key: json.decode(body) for key, body in rows}
         now_us, documents, subjects = old["clock"]["now_us"], *_divided(old)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise sqlite3.DatabaseError(f"a record of format 1 cannot be read: {error!r}") from None
     connection.executemany(
         "INSERT INTO documents VALUES (?, ?, ?)",
-        [(*place, json.dumps(document)) for place, document in documents.items()],
+        [(*place, json.encode(document).decode()) for place, document in documents.items()],
     )
     connection.execute("INSERT INTO nodes VALUES (0, 'node-0', 0, 1, '{}')")
     # All is due at once, so the first command works out the true times and the node's summary.
@@ -78,6 +79,8 @@ def _divided(old: dict[str, Any]) -> tuple[dict[tuple[int, str], Any], list[tupl
     management, drill = old["management"], old.get("drill", {})
     workload, causes = old.pop("workload", {}), old.pop("causes", {})
     jobs, scheduled = workload.get("jobs", []), drill.pop("scheduled", {})
+    if (chip := old["definition"]["chip"])["family"] == "910":
+        chip["links"]["network_gb_s"] = 12.5  # Format 1 had no such field, and these have 100 Gb/s.
     new: dict[tuple[int, str], Any] = {
         (_WORLD, "definition/0"): old.pop("definition"),
         (_WORLD, "counters"): {k: management.pop(k) for k in ("last_process", "last_handle")},

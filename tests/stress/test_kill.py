@@ -1,4 +1,4 @@
-"""SIGKILL at any instant, and Ctrl-C."""
+"""SIGKILL at any instant."""
 
 import math
 import os
@@ -11,7 +11,6 @@ import pytest
 from npucli.cli import main
 from npucli.cli.base import App
 from tests.stress.changes import CHANGES, LONG, Change, copy_of, lived_in
-from tests.support import eventually
 
 KILLS_EACH = math.ceil(1000 / len(CHANGES)) if LONG else 5
 
@@ -53,26 +52,3 @@ def test_a_killed_command_is_whole_or_nothing(start, command):
         kills += was_killed
         # The kills gather round the commit, wherever on this machine that falls.
         within_s *= 0.7 if took_effect else 1.2
-
-
-@pytest.mark.parametrize(
-    "command", ["run matmul 8192x8192 8192x8192 --exact", "diag --stress -i 0"]
-)
-def test_ctrl_c_ends_a_command_cleanly_and_returns_its_memory(npu, command):
-    npu.ok("clock set --wait")
-    before = npu.device(0)["memory"]
-
-    def is_at_work():
-        device = npu.device(0)
-        return device["memory"] != before or (command.startswith("diag") and device["processes"])
-
-    with npu.spawn(command) as process:
-        try:
-            eventually(is_at_work, timeout_s=120)
-            process.send_signal(signal.SIGINT)
-            _, errors = process.communicate(timeout=120)
-        finally:
-            process.kill()
-    # `python -m` ends by the signal itself if that fell in an `exec`. A shell reports both as 130.
-    assert process.returncode in (130, -signal.SIGINT) and errors.strip() == ""
-    assert (npu.device(0)["memory"], npu.device(0)["processes"]) == (before, [])

@@ -81,6 +81,17 @@ def test_the_process_behind_a_released_job_still_finds_it_after_the_migration(tm
         assert json.loads(connection.execute(query).fetchall()[0][0])["processes"] == before != []
 
 
+def test_a_released_910_keeps_its_slower_network(tmp_path):
+    unpacked(FORMATS / "state-1.db.gz", path := tmp_path / "old.db")
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute(
+            "UPDATE documents SET body = json_set(body, '$.chip.family', '910')"
+            " WHERE key = 'definition'"
+        )
+    with Npu(path).server() as server, server.look() as world:
+        assert world.node(0).definition.chip.links.network_gb_s == 12.5
+
+
 def record(npu):
     outputs = {}
     for name in SCENARIOS:

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from npucli.cli.app import App
 from npucli.cli.batch.trimming import trimmed_for
-from npucli.cli.running import INTERRUPTED, exit_code_of, run_line
+from npucli.cli.running import exit_code_of, run_line
 from npucli.errors import BadInput, Exit, NpuError, StateError
 from npucli.host.reading import decode_text, read_stream
 from npucli.server import LocalServer, Server
@@ -159,8 +159,6 @@ class Script:
                 exit_code = run_line(self._root.command, words, app)
         except NpuError as error:
             app.error, exit_code = error, error.exit_code
-        if exit_code == INTERRUPTED:
-            raise KeyboardInterrupt
         if name:
             # After a failure the name stands for nothing, and not for an older buffer.
             self._handles.pop(f"${name}", None)
