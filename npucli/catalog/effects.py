@@ -7,8 +7,17 @@ from msgspec import Meta, Struct
 from npucli.catalog.runtime_codes import DRV_INTERNAL_ERROR
 
 Remedy = Literal[
-    "request", "restart", "reset", "reboot", "fan", "link", "supply", "card", "mount", "none"
-]
+    "request", "restart", "reset", "reboot", "mount", "none",
+    # Parts: of a device, of a node, and those that many nodes share.
+    "fan", "link", "optic", "supply", "card", "board", "switch", "cooling", "power", "storage",
+    # Commands that put software or a setting right.
+    "balance", "clean", "driver", "kill", "port", "rank-table", "service", "toolkit",
+]  # fmt: skip
+# The remedies that take somebody's hands.
+PARTS: tuple[Remedy, ...] = (
+    "fan", "link", "optic", "supply", "card", "board", "switch", "cooling", "power", "storage",
+)  # fmt: skip
+PCIE_LANES = 16
 # What becomes of tasks. `retry`: the running one fails and can be repeated. `die`, `hang`: the
 # running ones do. `fail`: the running ones die, and so do new ones until the fault is cured.
 Tasks = Literal["run", "retry", "die", "hang", "fail"]
@@ -47,6 +56,18 @@ class Effects(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The link drops for about `flap_down` after about `flap_up`, over and over.
     flap_up_us: Span | None = None
     flap_down_us: Span = 10_000_000
+    # Those two hit only the RoCE port, and spare the links inside the node.
+    port_only: bool = False
+    # Of what the port's rate would carry, the share that gets through; and the reasons it can have.
+    port_goodput: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    dims_light: bool = False
+    sends_pauses: bool = False
+    hears_pauses: bool = False
+    pcie_lanes: Annotated[int, Meta(ge=1, le=PCIE_LANES)] = PCIE_LANES
+    # The share of its speed that the chip has left, with no sensor to show it.
+    compute_rate: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    # Long work comes out as NaN. The tests of one chip are too short to meet it.
+    makes_nan: bool = False
     off_bus: bool = False
     unmounted: bool = False
     queries_fail: bool = False

@@ -6,11 +6,26 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from npucli.catalog.chips import Chip
-from npucli.catalog.effects import Effects, Need, Remedy
+from npucli.catalog.effects import Effects, Need, Remedy, Share
+from npucli.catalog.ports import refusal
 
 # Causes that lie in the host's software and not in the hardware.
-HostCause = Literal["crash", "leak", "fragment", "zombie", "holder", "toolkit", "firmware"]
-Sign = Literal["onset", "event", "alarm", "throttling", "halt", "job-failure"]
+HostCause = Literal[
+    "crash", "leak", "fragment", "zombie", "holder", "toolkit", "firmware", "blackout", "lemon",
+    "kernel", "host-leak", "disk", "inodes", "port", "rank-table", "other-toolkit", "deadlock",
+    "tenant",
+]  # fmt: skip
+Scope = Literal["device", "node", "leaf", "spine", "rack", "storage"]
+Sign = Literal["onset", "event", "alarm", "throttling", "halt", "job-failure", "job-start"]
+
+# What can cure a fault in the hardware that lies above a device.
+_CURES: dict[Scope, tuple[Remedy, ...]] = {
+    "node": ("board",),
+    "leaf": ("switch", "balance"),
+    "spine": ("switch", "balance"),
+    "rack": ("cooling", "power"),
+    "storage": ("storage",),
+}
 
 _NEEDS: dict[Need, str] = {
     "hbm": "HBM",
@@ -24,10 +39,20 @@ class Variant(Struct, frozen=True, kw_only=True):
     name: str
     symptom: str
     cure: str
+    # The clue that leads people astray.
+    decoy: str | None = None
+    # Where the cause lies. Its `effects` fall on every device there.
+    at: Scope = "device"
     # What `npu inject` looks ahead for, to say how far to advance the clock.
     shows_as: Sign = "onset"
     needs: Need | None = None
     effects: Effects = Effects()
+    # What a device's fault does to all the other devices under its leaf.
+    leaf_effects: Effects = Effects()
+    # Of a switch's links between leaves and spines, the share that still carries. 0 is dead.
+    uplink_rate: Share = 1.0
+    # For the `host` cause "port": the settings that a node's ports are given.
+    port: dict[str, str] = {}
     host: HostCause | None = None
     cured_by: Remedy = "none"
     # It passes by itself after this long.
@@ -70,7 +95,28 @@ def _contradiction(variant: Variant, earlier: tuple[Variant, ...]) -> tuple[str,
         return "permanent_recurs_us", "it needs can_be_permanent = true"
     if (effects.link_rate < 1 or effects.flap_up_us) and variant.needs not in ("network", "hccs"):
         return "effects", 'an effect on the link needs the key needs = "network"'
-    return None
+    return _misplaced(variant)
+
+
+def _misplaced(variant: Variant) -> tuple[str, str] | None:
+    """A key that does not go with where the cause lies."""
+    is_wide, cures = variant.at != "device", _CURES.get(variant.at, ())
+    shared = variant.effects if is_wide else variant.leaf_effects
+    if is_wide and variant.can_be_permanent:
+        return "can_be_permanent", "only a device's fault breaks a card"
+    if is_wide and variant.leaf_effects != Effects():
+        return "leaf_effects", "only a device's fault has them"
+    if shared.memory or shared.bad_core or shared.fails_loads:
+        return "at", "errors in memory, cores and loads belong to one device"
+    if variant.at in ("spine", "storage") and variant.effects != Effects():
+        return "effects", f"no device hangs under the {variant.at}"
+    if variant.uplink_rate < 1 and variant.at not in ("leaf", "spine"):
+        return "uplink_rate", "only a leaf or a spine has uplinks"
+    if is_wide and not variant.host and variant.cured_by not in (*cures, "none"):
+        return "cured_by", f"a fault of the {variant.at} is cured by {' or '.join(cures)}"
+    if bool(variant.port) != (variant.host == "port"):
+        return "port", 'it and host = "port" need each other'
+    return next((("port", why) for why in map(refusal, variant.port.items()) if why), None)
 
 
 def load_fault(name: str) -> Fault:

@@ -10,12 +10,12 @@ from msgspec import Meta, Struct
 
 from npucli.nodesets import MAX_NODES
 
-Tier = Literal["leaf", "spine", "rack", "pod"]
+Tier = Literal["leaf", "spine", "rack", "pod", "storage"]
 Size = Annotated[int, Meta(ge=1, le=MAX_NODES)]
 
 
 class Place(Struct, frozen=True):
-    """A switch, a rack or a super pod."""
+    """A switch, a rack, a super pod, or the one storage that holds every job's checkpoints."""
 
     tier: Tier
     number: int
@@ -44,17 +44,19 @@ class Topology(Struct, frozen=True, kw_only=True):
     def place_of(self, tier: Literal["leaf", "rack", "pod"], node: int) -> Place:
         return Place(tier, node // self._size(tier))
 
-    def places(self, tier: Tier, node_count: int) -> list[Place]:
-        count = -(-node_count // self._size(tier))
+    def count(self, tier: Tier, node_count: int) -> int:
         if tier == "spine":
-            count = self.spines if node_count > self.nodes_per_leaf else 0
-        elif tier == "pod" and self.nodes_per_pod == 1:
-            count = 0
-        return [Place(tier, number) for number in range(count)]
+            return self.spines if node_count > self.nodes_per_leaf else 0
+        if tier == "pod" and self.nodes_per_pod == 1:
+            return 0
+        return 1 if tier == "storage" else -(-node_count // self._size(tier))
+
+    def places(self, tier: Tier, node_count: int) -> list[Place]:
+        return [Place(tier, number) for number in range(self.count(tier, node_count))]
 
     def nodes_at(self, place: Place, node_count: int) -> range:
-        """No node is cabled to a spine."""
-        size = 0 if place.tier == "spine" else self._size(place.tier)
+        """No node is cabled to a spine or to the storage."""
+        size = 0 if place.tier in ("spine", "storage") else self._size(place.tier)
         return range(place.number * size, min(node_count, (place.number + 1) * size))
 
     def packed(self, free: Iterable[int], wanted: int, beside: Collection[int] = ()) -> list[int]:

@@ -54,6 +54,10 @@ def corrupts(driver: Driver, device: int) -> bool:
     )
 
 
+def makes_nan(driver: Driver, device: int) -> bool:
+    return any(defect.effects.makes_nan for defect in driver.hardware.boards[device].defects)
+
+
 def remove(driver: Driver, device: int, number: int) -> None:
     board = driver.touch(device)
     board.defects = [defect for defect in board.defects if defect.number != number]

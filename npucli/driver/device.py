@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from npucli.catalog.effects import PCIE_LANES
 from npucli.catalog.firmware import Image
 from npucli.catalog.servers import Definition
 from npucli.chance import draw
@@ -12,6 +13,8 @@ from npucli.driver.state import Board, Ecc, Hardware, Link
 
 # The load that a stream of kernels puts on a chip.
 KERNEL_LOAD = 0.9
+# The share of a job's step that goes to moving its data over a whole PCIe link (ours).
+_FEEDING_SHARE = 0.05
 
 
 def new_hardware(definition: Definition, node: int, now_us: int) -> Hardware:
@@ -146,6 +149,16 @@ class Driver:
     def link(self, device: int) -> Link:
         return self.hardware.boards[device].link
 
+    def inside_rate(self, device: int) -> float:
+        return physics.inside_rate(self.hardware.boards[device])
+
+    def port_goodput(self, device: int) -> float:
+        return physics.port_goodput(self.hardware.boards[device])
+
+    def pcie_lanes(self, device: int) -> int:
+        defects = self.hardware.boards[device].defects
+        return min((defect.effects.pcie_lanes for defect in defects), default=PCIE_LANES)
+
     def serial_number(self, device: int) -> str:
         return self.hardware.boards[device].serial_number
 
@@ -164,7 +177,11 @@ class Driver:
     def speed(self, device: int) -> float:
         """How fast work goes, as a share of a whole and cool chip's speed."""
         board, cores = self.hardware.boards[device], self.chip.cores.ai_cores
-        return board.clock_share * (cores - len(board.masked_cores)) / cores
+        speed = board.clock_share * (cores - len(board.masked_cores)) / cores
+        if board.defects:
+            speed *= min(defect.effects.compute_rate for defect in board.defects)
+            speed /= 1 + _FEEDING_SHARE * (PCIE_LANES / self.pcie_lanes(device) - 1)
+        return speed
 
     def launch(self, device: int, now_us: int, memory: Sequence[range] = ()) -> Launch:
         """The conditions for kernels whose data lies in `memory`."""
@@ -176,7 +193,7 @@ class Driver:
         return Launch(
             clock_mhz=round(self.chip.cores.clock_mhz * share),
             cores=tuple(c for c in range(self.chip.cores.ai_cores) if c not in board.masked_cores),
-            link_rate=board.link.rate,
+            link_rate=physics.inside_rate(board),
             effect=Effect(bad_cores, bad_cells),
             soft_error=any(defect.effects.tasks == "retry" for defect in board.defects),
         )
@@ -210,6 +227,12 @@ class Driver:
     def set_link_load(self, device: int, load: float) -> None:
         if self.hardware.boards[device].link.load != load:
             self.touch(device).link.load = load
+
+    def set_port_load(self, device: int, load: float, is_congested: bool) -> None:
+        link = self.hardware.boards[device].link
+        if (link.port_load, link.is_congested) != (load, is_congested):
+            self.touch(device)
+            link.port_load, link.is_congested = load, is_congested
 
     def set_power_cap(self, device: int, cap_w: float | None) -> None:
         self.touch(device).power_cap_w = cap_w

@@ -1,13 +1,11 @@
 """How one board's hidden state moves on: its link, heat and supply, and the words they assert."""
 
-from msgspec.structs import replace
-
 from npucli.catalog.chips import Chip
 from npucli.catalog.runtime_codes import DEV_SETUP_ERROR, DEVICE_MEM_ERROR
 from npucli.catalog.servers import Definition
 from npucli.chance import draw
 from npucli.driver import heat
-from npucli.driver.state import Board, LinkChange
+from npucli.driver.state import Board, Defect, LinkChange
 from npucli.units import SECOND
 
 PAGE_BYTES = 2 << 20
@@ -19,6 +17,8 @@ _SUPPLY_HOLDS_US = 30 * SECOND
 _HALTED_DRAW = 0.7
 _DOWN_DRAW = 0.2
 _LINK_HISTORY = 10
+# A port whose MTU cannot hold RoCE's 4 KiB packets sends small ones, at about half of the rate.
+_WHOLE_PACKET_BYTES, _SMALL_PACKET_GOODPUT = 4200, 0.5
 # After this many drops a flapping link stays down, which bounds the events that it can make.
 _MOST_FLAPS = 300
 
@@ -53,7 +53,7 @@ def move_link(seed: int, board: Board, now_us: int) -> None:
             usual_us = effects.flap_down_us if defect.flaps % 2 else effects.flap_up_us
             lasts_us = int(usual_us * (0.5 + draw(seed, "flap", defect.number, defect.flaps)))
             defect.flap_due_us = now_us + lasts_us if defect.flaps < 2 * _MOST_FLAPS - 1 else None
-        rate = min(rate, 0.0 if defect.flaps % 2 else effects.link_rate)
+        rate = min(rate, _rate_left(defect))
     link = board.link
     if link.is_shut or link.settings.get("fec") == "no":
         rate = 0.0
@@ -62,9 +62,33 @@ def move_link(seed: int, board: Board, now_us: int) -> None:
         link.times_up += bool(rate)
         link.times_down += not rate
     link.rate = rate
-    share, is_lossy = link.load * rate, 0 < rate < 1
-    if (share, is_lossy) != (link.traffic.share, link.traffic.is_lossy):
-        link.traffic = replace(link.traffic.at(now_us), share=share, is_lossy=is_lossy)
+    if link.load or link.traffic.share:
+        link.traffic = link.traffic.going_on(now_us, share=link.load * inside_rate(board))
+    every = [defect.effects for defect in board.defects if rate]
+    link.port_traffic = link.port_traffic.going_on(
+        now_us,
+        share=link.port_load * port_goodput(board),
+        is_lossy=0 < rate < 1 or any(effects.dims_light for effects in every),
+        sends_pauses=any(effects.sends_pauses for effects in every),
+        hears_pauses=link.is_congested or any(effects.hears_pauses for effects in every),
+    )
+
+
+def _rate_left(defect: Defect) -> float:
+    return 0.0 if defect.flaps % 2 else defect.effects.link_rate
+
+
+def inside_rate(board: Board) -> float:
+    """Of their rating, what the chip's links to the others of its node carry."""
+    return min((_rate_left(d) for d in board.defects if not d.effects.port_only), default=1.0)
+
+
+def port_goodput(board: Board) -> float:
+    """Of its rating, what the RoCE port gets through."""
+    link = board.link
+    share = link.rate * min((d.effects.port_goodput for d in board.defects), default=1.0)
+    is_small = int(link.settings.get("mtu", _WHOLE_PACKET_BYTES)) < _WHOLE_PACKET_BYTES
+    return share * _SMALL_PACKET_GOODPUT if is_small else share
 
 
 def move_heat(chip: Chip, board: Board, cooling: heat.Cooling, now_us: int) -> None:

@@ -48,18 +48,40 @@ class Traffic(Struct, frozen=True, omit_defaults=True):
     carried_s: float = 0.0
     # The part of it that was carried while they lost packets.
     lossy_s: float = 0.0
+    # Whether pause frames go out and come in, and for how long they have.
+    sends_pauses: bool = False
+    hears_pauses: bool = False
+    pausing_s: float = 0.0
+    paused_s: float = 0.0
 
     def at(self, now_us: int) -> "Traffic":
-        more_s = self.share * (now_us - self.since_us) / 1e6
-        lossy_s = self.lossy_s + more_s * self.is_lossy
-        return replace(self, since_us=now_us, carried_s=self.carried_s + more_s, lossy_s=lossy_s)
+        passed_s = (now_us - self.since_us) / 1e6
+        return replace(
+            self,
+            since_us=now_us,
+            carried_s=self.carried_s + passed_s * self.share,
+            lossy_s=self.lossy_s + passed_s * self.share * self.is_lossy,
+            pausing_s=self.pausing_s + passed_s * self.sends_pauses,
+            paused_s=self.paused_s + passed_s * self.hears_pauses,
+        )
+
+    def going_on(self, now_us: int, **manner: float | bool) -> "Traffic":
+        """From now on in another manner."""
+        is_same = all(getattr(self, name) == value for name, value in manner.items())
+        return self if is_same else replace(self.at(now_us), **manner)
 
 
 class Link(Struct, omit_defaults=True):
+    """A chip's RoCE port, and the traffic on its links inside the node."""
+
     rate: float = 1.0
-    # The load of the work that spans several chips, and so exchanges data.
+    # Inside the node: the load of the work that spans several chips, and what that has carried.
     load: float = 0.0
     traffic: Traffic = Traffic()
+    # The same for the port, and whether an uplink beyond it has too much to carry.
+    port_load: float = 0.0
+    port_traffic: Traffic = Traffic()
+    is_congested: bool = False
     times_up: int = 1
     times_down: int = 0
     # The latest few, oldest first.

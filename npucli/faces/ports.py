@@ -7,9 +7,8 @@ figures here follow from that is ours. Names, units and healthy values follow pu
 from msgspec import Struct
 
 from npucli.faces.view import ChipView
+from npucli.node import addressing
 
-NETMASK = "255.255.255.0"
-MTU_BYTES = 8192
 LANES = 4
 HCCS_PACKET_BYTES = 20
 # A job at full load keeps its links busy for this share of the time.
@@ -83,37 +82,14 @@ class Hccs(Struct, frozen=True, kw_only=True):
     traffic_gb_s: float
 
 
-def _network(chip: ChipView) -> str:
-    """Both ranges are nobody's: one is kept for documentation, and the larger is reserved."""
-    node = divmod(chip.host.node_number, 256)
-    return "240.{}.{}".format(*node) if any(node) else "192.0.2"
-
-
-def owner_of(address: str) -> int:
-    """The number of the node whose ports are given addresses of this network."""
-    first, high, low, _ = map(int, address.split("."))
-    return 256 * high + low if first == 240 else 0
-
-
 def settings_of(chip: ChipView) -> dict[str, str]:
     """As the port was set up, with what an operator has changed since."""
-    network = _network(chip)
-    usual = {
-        "address": f"{network}.{10 + chip.device.id}",
-        "netmask": NETMASK,
-        "gateway": f"{network}.1",
-        "netdetect": f"{network}.1",
-        "mtu": str(MTU_BYTES),
-        "tls": "0",
-        "fec": "rs",
-        "roce_port": "0",
-    }
-    return usual | chip.access.port_settings
+    return addressing.planned(chip.host.node_number, chip.device.id) | chip.access.port_settings
 
 
 def port_of(chip: ChipView) -> Port | None:
     """None for a chip that has no port, or that does not answer."""
-    link, traffic = chip.device.link, chip.access.traffic
+    link, traffic = chip.device.link, chip.access.port_traffic
     if link is None:
         return None
     rated_mbit_s = round(8000 * chip.model.links.network_gb_s)
@@ -122,7 +98,7 @@ def port_of(chip: ChipView) -> Port | None:
     return Port(
         address=settings["address"],
         gateway=settings["gateway"],
-        switch_address=f"{_network(chip)}.1",
+        switch_address=f"{addressing.network_of(chip.host.node_number)}.1",
         settings=settings,
         # Locally administered, so that it is no maker's.
         mac=bytes((2, 0, 0, *divmod(chip.host.node_number, 256), 10 + chip.device.id)).hex(":"),

@@ -35,6 +35,9 @@ def _concerns(node: Node, device: int) -> Iterator[tuple[Health, str, str | None
     """All that could be said of a device. Among equals, the first is the most telling."""
     record, sensors = node.sip.devices[device], node.driver.sensors(device, node.now_us)
     active = [error.meaning for error in reporting.active(node.sip.log, device)]
+    if record.state == "ready" and not node.system.has_driver:
+        step = f"Build it: `npu set driver-version {node.driver.version}`."
+        yield "Critical", f"kernel {node.system.kernel} has no driver", step
     if record.state == "lost":
         yield "Critical", "it is lost", admission.next_step("lost", device)
     for meaning in (meaning for meaning in active if meaning.severity):

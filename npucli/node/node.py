@@ -7,7 +7,7 @@ from typing import TypeVar
 from npucli.catalog.servers import Definition
 from npucli.driver.device import Driver
 from npucli.driver.state import Hardware
-from npucli.node import selection
+from npucli.node import addressing, selection
 from npucli.node.selection import Which
 from npucli.node.state import Chassis, Workshop
 from npucli.node.system import System
@@ -72,6 +72,15 @@ class Node:
         """Write in the journal. A command is the caller's."""
         actor = self._actor if event.journal_kind == "command" else None
         self.tables.journal.append(self.now_us, event, self.number, devices, message, actor=actor)
+
+    def port_settings(self, device: int) -> dict[str, str]:
+        return addressing.planned(self.number, device) | self.driver.link(device).settings
+
+    def listed_address(self, device: int) -> str:
+        """The port's address as the rank table has it."""
+        return self.system.rank_table.get(
+            device, addressing.planned(self.number, device)["address"]
+        )
 
     def select(self, which: Which) -> list[int]:
         return selection.select(self.definition, which)

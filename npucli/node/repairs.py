@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from npucli.driver import defects
-from npucli.errors import FirmwareError
+from npucli.errors import FirmwareError, NotReady
 from npucli.node.node import Node
 from npucli.node.state import Part, Repair
 from npucli.sip import lifecycle
@@ -15,11 +15,12 @@ CARD_US = 30 * MINUTE
 _REPAIR_US: dict[Part, tuple[int, int]] = {
     "fan": (10 * MINUTE, 5 * MINUTE),
     "link": (4 * MINUTE, 1 * MINUTE),
+    "optic": (9 * MINUTE, 1 * MINUTE),
     "supply": (15 * MINUTE, 0),
 }
 
 
-def _shortened(node: Node, usual_us: int) -> int:
+def shortened(node: Node, usual_us: int) -> int:
     return min(usual_us, node.workshop.longest_us or usual_us)
 
 
@@ -27,23 +28,38 @@ def update(node: Node) -> None:
     for repair in [r for r in node.workshop.repairs if r.due_us <= node.now_us]:
         node.workshop.repairs.remove(repair)
         defects.apply_remedy(node.driver, repair.device, repair.part)
-        if repair.part == "link":
+        if repair.part in ("link", "optic"):
             node.workshop.reseated_us[repair.device] = node.now_us
 
 
 def begin_reset(node: Node, devices: list[int]) -> None:
     for device in devices:
-        takes_us = _shortened(node, lifecycle.RESET_US)
+        takes_us = shortened(node, lifecycle.RESET_US)
         lifecycle.begin_restart(node.sip, device, takes_us, by="reset")
         defects.apply_remedy(node.driver, device, "reset")
 
 
-def begin_boot(node: Node) -> int:
-    """Start a node that has no jobs left afresh, and say when it is up."""
-    takes_us = _shortened(node, REBOOT_US)
+def require_power(node: Node) -> None:
+    if node.chassis.outages:
+        hint = "See whether its whole rack is dark: `npu fabric`."
+        raise NotReady("no_power", f"{node.name} has no power, and its BMC does not answer.", hint)
+
+
+def build_driver(node: Node) -> None:
+    """Installing a driver builds its modules for the kernel that runs, and loads them."""
+    if not node.system.has_driver:
+        node.system.has_driver = True
+        node.driver.set_loaded(True)
+
+
+def begin_boot(node: Node, usual_us: int = REBOOT_US) -> int:
+    """Start a node that has no jobs left afresh, if it has power, and say when it is up."""
+    if node.chassis.outages:
+        return node.now_us
+    takes_us = shortened(node, usual_us)
     node.chassis.is_off, node.chassis.boots_us = False, node.now_us + takes_us
     node.system.boot(node.now_us)
-    node.driver.set_loaded(True)
+    node.driver.set_loaded(node.system.has_driver)
     for device in node.select(None):
         lifecycle.begin_restart(node.sip, device, takes_us, by="reboot")
         defects.apply_remedy(node.driver, device, "reboot")
@@ -69,9 +85,9 @@ def begin_repair(node: Node, part: Part, devices: list[int]) -> int:
     if part == "card":
         for device in devices:
             _swap_card(node, device)
-        return node.now_us + _shortened(node, CARD_US)
+        return node.now_us + shortened(node, CARD_US)
     work_us, watch_us = _REPAIR_US[part]
-    end_us = node.now_us + _shortened(node, work_us + watch_us)
+    end_us = node.now_us + shortened(node, work_us + watch_us)
     done_us = max(end_us - watch_us, (node.now_us + end_us) // 2)
     node.workshop.repairs += [Repair(part, device, done_us) for device in devices]
     return end_us
@@ -84,7 +100,7 @@ def _swap_card(node: Node, device: int) -> None:
     images = []
     with suppress(FirmwareError):
         images = default_images(node.definition.chip, node.driver.version)
-    lifecycle.begin_restart(node.sip, device, _shortened(node, CARD_US), by="replacement")
+    lifecycle.begin_restart(node.sip, device, shortened(node, CARD_US), by="replacement")
     if node.chassis.is_off:
         node.sip.enter(device, "off")
     defects.replace_card(node.driver, device, images)

@@ -1,10 +1,12 @@
 """What a node stores besides its devices."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
-Part = Literal["fan", "link", "supply", "card"]
+Part = Literal["fan", "link", "optic", "supply", "card"]
+# The remedies that are parts of a device.
+PART_OF: dict[str, Part] = {part: part for part in get_args(Part)}
 
 
 class Chassis(Struct, kw_only=True, omit_defaults=True):
@@ -13,6 +15,9 @@ class Chassis(Struct, kw_only=True, omit_defaults=True):
     boots_us: int | None = None
     # Why it takes no new jobs, while it is cordoned.
     cordon: str | None = None
+    # How many faults keep power from its rack, and whether it starts by itself once they are gone.
+    outages: int = 0
+    restores_power: bool = False
 
 
 class Repair(Struct, frozen=True):

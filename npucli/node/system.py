@@ -1,5 +1,7 @@
 """A node's operating system: its services, and when it started."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 # The units of a node in a MindCluster, and what systemd calls each.
@@ -17,6 +19,8 @@ SERVICES = {
 }
 # Without one of these, the scheduler cannot start a job on the node.
 _FOR_JOBS = ("containerd", "device-plugin", "kubelet")
+KERNEL = "5.10.0-136.12.0.86.oe2203sp1"
+NEWER_KERNEL = "5.10.0-136.108.0.188.oe2203sp1"
 
 
 class System(Struct, kw_only=True, omit_defaults=True):
@@ -29,9 +33,18 @@ class System(Struct, kw_only=True, omit_defaults=True):
     changed_us: dict[str, int] = {}
     # Names this node's disk, and so the folder with what was written in `npu shell`.
     disk: str | None = None
+    kernel: str = KERNEL
+    # Whether the driver's modules were built for that kernel.
+    has_driver: bool = True
+    # A service that has taken nearly all of the memory.
+    swollen: str | None = None
+    disk_lacks: Literal["space", "inodes"] | None = None
+    # By device, the address that jobs are started with, where it is not the planned one.
+    rank_table: dict[int, str] = {}
 
     def boot(self, now_us: int) -> None:
         self.booted_us, self.stopped, self.changed_us = now_us, list(self.disabled), {}
+        self.swollen = None
 
     @property
     def missing_for_jobs(self) -> str | None:

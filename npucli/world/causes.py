@@ -2,32 +2,37 @@
 
 from collections.abc import Sequence
 
-from npucli.catalog.effects import Remedy
+from npucli.catalog.effects import PCIE_LANES, Remedy
 from npucli.catalog.events import word_of
 from npucli.chance import draw
 from npucli.driver import defects
 from npucli.driver.physics import PAGE_BYTES, RETIRED_LIMIT_PAGES
 from npucli.driver.state import Defect
+from npucli.node.events import PcieLimited
 from npucli.node.node import Node
 from npucli.store.blocks import Block
-from npucli.world import events, registry
+from npucli.world import events, registry, spreading
 from npucli.world.host_causes import HOST_CAUSES
+from npucli.world.node_causes import NODE_CAUSES
 from npucli.world.state import Cause
 from npucli.world.world import World
 
 # No single strike breaks more cells than the retirement table has room for.
 _MOST_CELLS = RETIRED_LIMIT_PAGES
+_BEHAVIOURS = HOST_CAUSES | NODE_CAUSES
 
 
 def note(
     node: Node, cause: Cause, kind: type[events.CauseEvent], message: str, actor: str | None = None
 ) -> None:
-    event = kind(cause.number, cause.kind, cause.variant.name, _least_remedy(cause))
-    said = f"{cause.kind} {message}"
+    variant, place = cause.variant, cause.place.name if cause.place else None
+    event = kind(cause.number, cause.kind, variant.name, remedy(cause), variant.at, place)
+    said = f"{cause.kind} at {place} {message}" if place else f"{cause.kind} {message}"
     node.tables.journal.append(node.now_us, event, node.number, [cause.device], said, actor=actor)
 
 
-def _least_remedy(cause: Cause) -> Remedy:
+def remedy(cause: Cause) -> Remedy:
+    """The least that ends it."""
     if cause.permanent:
         return "card"
     # Loads that fail use the fault up, though a new card would end it too.
@@ -41,42 +46,59 @@ def update(world: World, node: Node, due: Sequence[int]) -> None:
         registry.schedule_cause(node, cause)
         if cause.ends_us is not None and cause.ends_us <= node.now_us:
             if cause.variant.host:
-                HOST_CAUSES[cause.variant.host].undo(world, node, cause)
+                _BEHAVIOURS[cause.variant.host].undo(world, node, cause)
             defects.remove(node.driver, cause.device, cause.number)
-            registry.forget_cause(node, cause)
-            note(node, cause, events.Passed, "passed by itself")
+            _end(world, node, cause, is_cured=cause.is_mended)
 
 
 def drop_cured(world: World, node: Node) -> bool:
     """Forget the causes that a remedy has ended, and say whether there were any."""
     cured = [cause for cause in registry.struck_causes(node) if not _is_present(world, node, cause)]
     for cause in cured:
-        registry.forget_cause(node, cause)
-        note(node, cause, events.Cured, "was cured")
+        _end(world, node, cause, is_cured=True)
     return bool(cured)
+
+
+def _end(world: World, node: Node, cause: Cause, *, is_cured: bool) -> None:
+    spreading.withdraw(world, node, cause)
+    registry.forget_cause(node, cause)
+    if is_cured:
+        note(node, cause, events.Cured, "was cured")
+    else:
+        note(node, cause, events.Passed, "passed by itself")
 
 
 def _is_present(world: World, node: Node, cause: Cause) -> bool:
     if cause.variant.host:
-        return HOST_CAUSES[cause.variant.host].is_present(world, node, cause)
+        return _BEHAVIOURS[cause.variant.host].is_present(world, node, cause)
+    if cause.variant.at != "device":
+        return True
     if cause.permanent:
         return defects.replacements(node.driver, cause.device) == cause.card
     return defects.has(node.driver, cause.device, cause.number)
 
 
 def _strike(world: World, node: Node, cause: Cause) -> None:
-    variant, effects, driver = cause.variant, cause.variant.effects, node.driver
-    cause.strike_us = None
+    variant, cause.strike_us = cause.variant, None
     if cause.strikes and not _is_present(world, node, cause):
         return
     if not cause.strikes:
         registry.cause_index(node).struck.append(cause.number)
+        spreading.spread(world, node, cause)
     cause.strikes += 1
-    cause.card = defects.replacements(driver, cause.device)
+    cause.card = defects.replacements(node.driver, cause.device)
     note(node, cause, events.Struck, "struck")
     if variant.host:
-        HOST_CAUSES[variant.host].begin(world, node, cause)
-        return
+        _BEHAVIOURS[variant.host].begin(world, node, cause)
+    elif variant.at == "device":
+        _break_device(node, cause)
+
+
+def _break_device(node: Node, cause: Cause) -> None:
+    variant, effects, driver = cause.variant, cause.variant.effects, node.driver
+    if effects.pcie_lanes < PCIE_LANES:
+        message = f"its PCIe link came up with {effects.pcie_lanes} of {PCIE_LANES} lanes"
+        node.record(PcieLimited(effects.pcie_lanes), [cause.device], message)
     recurs_us = variant.permanent_recurs_us if cause.permanent else None
     if recurs_us and cause.strikes < 2 * RETIRED_LIMIT_PAGES:
         cause.strike_us = node.now_us + int(recurs_us * (0.5 + _draw(node, cause, "again")))

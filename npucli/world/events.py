@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from npucli.catalog.effects import Remedy
+from npucli.catalog.faults import Scope
 from npucli.store.journal import Command, Event, Kind
 from npucli.world.state import JobState
 
@@ -57,6 +58,9 @@ class CauseEvent(Event, frozen=True):
     variant: str
     # The least that ends it.
     remedy: Remedy
+    # Where it lies; and above a node, that place's name.
+    at: Scope = "device"
+    place: str | None = None
 
 
 class Armed(CauseEvent, frozen=True, tag="inject"):

@@ -31,6 +31,8 @@ def symptom_due(world: Simulation, node: Node, cause: Cause) -> int | None:
     is_alone = not any(cause.device in job.spec.devices for job in registry.live_jobs(world, node))
     if cause.variant.shows_as == "job-failure" and is_alone and not cause.variant.host:
         return onset_us
+    if cause.variant.shows_as == "job-start":
+        return None
     future = _narrowed(world, node, cause)
     shows = _sign(future, future.node(node.number), cause)
     return future.run_to(lambda _: future.now_us >= onset_us and shows(), onset_us + _FORESIGHT_US)

@@ -38,7 +38,7 @@ def _job_on(world: World, node: Node, device: int) -> Job | None:
     return next((job for job in running if device in job.devices_on(node.number)), None)
 
 
-def _job_for(world: World, node: Node, device: int) -> Job | None:
+def job_for(world: World, node: Node, device: int) -> Job | None:
     """The device's job, or on an idle device a new one, if it can run any."""
     if job := _job_on(world, node, device):
         return job
@@ -52,7 +52,7 @@ def _job_for(world: World, node: Node, device: int) -> Job | None:
 
 class Crash(Behaviour):
     def begin(self, world: World, node: Node, cause: Cause) -> None:
-        if job := _job_for(world, node, cause.device):
+        if job := job_for(world, node, cause.device):
             cause.job = job.number
             at = node.number, cause.device
             jobs.log(world, job, JobError, "RuntimeError in the job's own code", at)
@@ -80,7 +80,7 @@ class Fragmenter(Behaviour):
 
 class Leak(Behaviour):
     def begin(self, world: World, node: Node, cause: Cause) -> None:
-        if job := _job_for(world, node, cause.device):
+        if job := job_for(world, node, cause.device):
             here = job.on(node.number)
             here.leaks_on, here.leak_us = cause.device, node.now_us + LEAK_EVERY_US
             cause.process = here.process

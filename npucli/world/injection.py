@@ -11,11 +11,12 @@ from npucli.catalog.faults import Fault, Variant, lacks, load_fault
 from npucli.catalog.runtime_codes import DRV_INTERNAL_ERROR
 from npucli.catalog.servers import Definition
 from npucli.catalog.shipped import is_path, shipped_names
+from npucli.catalog.topology import Place
 from npucli.driver import defects
 from npucli.errors import BadInput, NotFound, NotReady, suggest
 from npucli.node.node import Node
 from npucli.sip import admission, decoding, reporting
-from npucli.world import causes, registry
+from npucli.world import causes, fabric, registry
 from npucli.world.events import Armed
 from npucli.world.state import Cause
 from npucli.world.world import World
@@ -34,6 +35,8 @@ class Injection(Struct, frozen=True, kw_only=True):
     permanent: bool = False
     address: int | None = None
     core: int | None = None
+    # A switch or a rack by its name. By default it is that of the node.
+    place: str | None = None
 
 
 def find_fault(kind: str) -> Fault:
@@ -113,12 +116,17 @@ def _event_fault(event: Event) -> Fault:
     return Fault(name=name, summary=event.meaning, variant=(variant,))
 
 
-def choose_variant(fault: Fault, name: str | None, chip: Chip) -> Variant:
+def choose_variant(
+    fault: Fault, name: str | None, chip: Chip, place: Place | None = None
+) -> Variant:
     variants = [v for v in fault.variant if name is None or v.name.lower() == name.strip().lower()]
     if not variants:
         known = [variant.name for variant in fault.variant]
         hint = f"{suggest(name or '', known)}Choose {', '.join(known)}."
         raise BadInput("unknown_variant", f"{fault.name} has no variant {name!r}.", hint)
+    if place and not (variants := [v for v in variants if v.at == place.tier]):
+        message = f"{fault.name}{f' ({name})' * bool(name)} is no fault of a {place.tier}."
+        raise BadInput("bad_injection", message, f"See `npu inject --list {fault.name}`.")
     for variant in variants:
         if not lacks(chip, variant.needs):
             return variant
@@ -163,7 +171,8 @@ def _check(node: Node, kind: str, variant: Variant, device: int, how: Injection)
 
 def arm(world: World, node: Node, fault: Fault, device: int, how: Injection) -> Cause:
     """Store a cause. It strikes when the world settles at or after its time."""
-    variant = choose_variant(fault, how.variant, node.definition.chip)
+    named = None if how.place is None else fabric.place_named(world, how.place)
+    variant = choose_variant(fault, how.variant, node.definition.chip, named)
     _check(node, fault.name, variant, device, how)
     strike_us = node.now_us + how.after_us
     lasts_us = None if how.permanent else how.for_us or variant.lasts_us
@@ -174,6 +183,7 @@ def arm(world: World, node: Node, fault: Fault, device: int, how: Injection) -> 
         kind=fault.name,
         variant=variant,
         device=device,
+        place=named or place_above(world, node, variant),
         count=how.count or variant.count,
         permanent=how.permanent,
         address=how.address,
@@ -188,11 +198,23 @@ def arm(world: World, node: Node, fault: Fault, device: int, how: Injection) -> 
     return cause
 
 
+def place_above(world: World, node: Node, variant: Variant) -> Place | None:
+    """Where a fault lies that is aimed at a node."""
+    if variant.at == "leaf" or variant.at == "rack":
+        return world.topology.place_of(variant.at, node.number)
+    if variant.at != "spine":
+        return fabric.STORAGE if variant.at == "storage" else None
+    if not (spines := world.topology.count("spine", world.node_count)):
+        message = "This world has one leaf, and so no spine."
+        raise BadInput("impossible_fault", message, "Make a larger one: `npu init --nodes 8`.")
+    return Place("spine", node.number % spines)
+
+
 def require_effect(node: Node, cause: Cause) -> None:
     """Refuse a cause in the host's software that has struck and found nothing to act on."""
     is_present = cause.number in registry.cause_index(node).devices
     if cause.variant.host and cause.strikes and not is_present:
-        if cause.variant.host in ("crash", "leak"):
+        if cause.variant.host in ("crash", "leak", "deadlock"):
             admission.require_new_job(node.sip, cause.device)
         message = f"{cause.kind} finds nothing to act on, as device {cause.device} is now."
         hint = f"Choose another device, or see `npu info -i {cause.device}`."
@@ -202,6 +224,8 @@ def require_effect(node: Node, cause: Cause) -> None:
 def _supersede(node: Node, new: Cause) -> None:
     """A repeat of a fault that only raises events takes the old one's place."""
     effects = new.variant.effects
+    if new.variant.at != "device" or new.variant.leaf_effects != Effects():
+        return
     if not effects.raises or effects.memory not in (None, "single-bit"):
         return
     if not node.driver.ecc(new.device).enabled:

@@ -134,6 +134,7 @@ def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | 
             defects.apply_remedy(node.driver, device, "restart")
     job.state, job.started_us, job.since_us = "running", world.now_us, world.now_us
     job.ended_us = job.error_code = job.reason = None
+    job.group, job.awaits_storage = "new", False
     world.touched_jobs.add(job.number)
     where = f"device {','.join(map(str, spec.devices))}"
     if world.node_count > 1:
@@ -212,8 +213,21 @@ def end_process(world: World, node: Node, process: Process, reason: str) -> None
     release_devices(node, devices)
 
 
-def end_all(world: World, node: Node, reason: str) -> None:
-    """The node goes down, and takes its jobs and containers with it."""
+def process_of(world: World, placement: Placement) -> Process:
+    process = world.node(placement.node).sip.processes.get(placement.process)
+    assert process is not None
+    return process
+
+
+def lose_rank(world: World, placement: Placement, device: int) -> None:
+    placement.dead_ranks.append(device)
+    world.touch(placement.node).sip.processes.leave(process_of(world, placement), device)
+
+
+def end_all(world: World, node: Node, reason: str, state: JobState = "killed") -> None:
+    """The node goes down, and takes its jobs and containers with it. A fault makes them fail."""
+    for job in registry.live_jobs(world, node) if state == "failed" else ():
+        fail(world, job, reason)
     for process in list(node.sip.state.processes):
         if process.kind in ("job", "holder"):
             end_process(world, node, process, reason)

@@ -12,9 +12,8 @@ from npucli.catalog.runtime_codes import (
 from npucli.driver import defects
 from npucli.driver.signals import Abort
 from npucli.errors import OutOfMemory
-from npucli.sip.state import Process
 from npucli.units import MIB, SECOND, format_duration
-from npucli.world import jobs
+from npucli.world import fabric, handshake, jobs, mishaps
 from npucli.world.events import JobError, JobNote, JobWarning
 from npucli.world.state import Job, Placement
 from npucli.world.step_time import step_rate
@@ -33,10 +32,14 @@ def update(world: World, job: Job, changed: Collection[int]) -> None:
     seen = [
         placement
         for placement in job.placements
-        if placement.node in changed or (placement.leak_us or now_us + 1) <= now_us
+        if placement.node in changed or (_due_us(placement) or now_us + 1) <= now_us
     ]
+    if is_starting := job.group == "new":
+        _form_group(world, job)
+    mishaps.await_storage(world, job, is_starting)
+    uses_ports = job.spec.nodes > 1 and fabric.uses_ports(world, job.nodes)
     for placement in seen:
-        process = _process(world, placement)
+        process = jobs.process_of(world, placement)
         aborts, process.aborts = process.aborts, []
         for abort in aborts:
             _take_abort(world, job, placement, abort)
@@ -45,7 +48,11 @@ def update(world: World, job: Job, changed: Collection[int]) -> None:
         _retry(world, job)
     for placement in seen:
         _leak(world, job, placement)
-        _measure(world, job, placement)
+        mishaps.strike(world, job, placement)
+    for placement in seen:
+        _measure(world, job, placement, uses_ports)
+    if uses_ports:
+        _share_uplinks(world, job)
     _check_results(world, job)
     if sum(len(placement.dead_ranks) for placement in job.placements) == job.rank_count:
         jobs.fail(world, job, f"ended by a device {by}" if by else "every rank has exited")
@@ -53,10 +60,18 @@ def update(world: World, job: Job, changed: Collection[int]) -> None:
         _advance(world, job, seen)
 
 
-def _process(world: World, placement: Placement) -> Process:
-    process = world.node(placement.node).sip.processes.get(placement.process)
-    assert process is not None
-    return process
+def _due_us(placement: Placement) -> int | None:
+    leak_us, mishap_us = placement.leak_us, placement.mishap_us
+    return min(leak_us, mishap_us) if leak_us and mishap_us else leak_us or mishap_us
+
+
+def _form_group(world: World, job: Job) -> None:
+    job.group = "formed"
+    if job.spec.nodes > 1:
+        for refusal in handshake.refusals(world, {n: job.devices_on(n) for n in job.nodes}):
+            job.group, at = "refused", (refusal.node, refusal.device)
+            jobs.log(world, job, JobError if refusal.is_error else JobNote, refusal.text, at)
+            jobs.lose_rank(world, job.on(refusal.node), refusal.device)
 
 
 def _log_error(
@@ -78,12 +93,7 @@ def _take_abort(world: World, job: Job, placement: Placement, abort: Abort) -> N
     elif abort.tasks == "hang":
         job.state = "hung"
     else:
-        _lose_rank(world, placement, abort.device)
-
-
-def _lose_rank(world: World, placement: Placement, device: int) -> None:
-    placement.dead_ranks.append(device)
-    world.touch(placement.node).sip.processes.leave(_process(world, placement), device)
+        jobs.lose_rank(world, placement, abort.device)
 
 
 def _retry(world: World, job: Job) -> None:
@@ -103,20 +113,33 @@ def _leak(world: World, job: Job, placement: Placement) -> None:
         return
     memory = world.touch(placement.node).sip.memory
     try:
-        memory.allocate(device, _LEAK_BYTES, name=job.spec.name, owner=_process(world, placement))
+        memory.allocate(
+            device, _LEAK_BYTES, name=job.spec.name, owner=jobs.process_of(world, placement)
+        )
     except OutOfMemory:
         what = "EL0004: failed to allocate memory"
         _log_error(world, job, (placement.node, device), MEMORY_ALLOCATION, what)
-        _lose_rank(world, placement, device)
+        jobs.lose_rank(world, placement, device)
 
 
-def _measure(world: World, job: Job, placement: Placement) -> None:
+def _measure(world: World, job: Job, placement: Placement, uses_ports: bool) -> None:
     driver, devices = world.node(placement.node).driver, job.devices_on(placement.node)
-    placement.memory_bytes = sum(_process(world, placement).holds.values())
+    placement.memory_bytes = sum(jobs.process_of(world, placement).holds.values())
     placement.speed = min(map(driver.speed, devices))
     if job.rank_count > 1:
-        placement.link_rate = min(driver.link(device).rate for device in devices)
+        placement.link_rate = min(map(driver.inside_rate, devices))
+    if uses_ports:
+        placement.port_share = min(map(driver.port_goodput, devices))
     placement.has_wrong_results = any(defects.corrupts(driver, device) for device in devices)
+
+
+def _share_uplinks(world: World, job: Job) -> None:
+    shares = fabric.Uplinks(world).left_for_job(job)
+    for placement in job.placements:
+        share = shares.get(world.topology.place_of("leaf", placement.node), 1.0) if shares else 1.0
+        if placement.uplink_share != share:
+            placement.uplink_share = share
+            world.touch(placement.node)
 
 
 def _check_results(world: World, job: Job) -> None:
@@ -132,7 +155,10 @@ def _check_results(world: World, job: Job) -> None:
 
 def _advance(world: World, job: Job, seen: list[Placement]) -> None:
     spec, now_us, was_blocked = job.spec, world.now_us, job.stalled_us is not None
-    is_blocked = job.state == "hung" or any(p.dead_ranks or not p.link_rate for p in job.placements)
+    is_blocked = job.state == "hung" or job.awaits_storage
+    is_blocked = is_blocked or any(p.dead_ranks or p.is_cut_off for p in job.placements)
+    # Ranks that wait for one that is stuck on its host keep their chips busy.
+    is_idle = is_blocked and all(placement.stuck_on is None for placement in job.placements)
     if is_blocked:
         job.state = "hung" if job.state == "hung" else "stalled"
         job.stalled_us = now_us if job.stalled_us is None else job.stalled_us
@@ -144,13 +170,13 @@ def _advance(world: World, job: Job, seen: list[Placement]) -> None:
         job.state, job.stalled_us = "running", None
         jobs.set_rate(world, job, step_rate(world, job))
     for placement in seen if is_blocked == was_blocked else job.placements:
-        loads = {} if is_blocked else _loads(job, placement.node)
-        if (process := _process(world, placement)).load != loads:
+        loads = {} if is_idle or placement.dead_ranks else _loads(job, placement.node)
+        if (process := jobs.process_of(world, placement)).load != loads:
             process.load = loads
             world.touch(placement.node)
 
     timeout_us = finish_us = None
-    if job.state == "stalled" and job.stalled_us is not None:
+    if job.state == "stalled" and job.stalled_us is not None and not job.awaits_storage:
         timeout_us = job.stalled_us + spec.timeout_us
     if spec.steps and job.steps_per_s:
         finish_us = job.since_us + math.ceil((spec.steps - job.steps) / job.steps_per_s * 1e6)
@@ -161,7 +187,7 @@ def _advance(world: World, job: Job, seen: list[Placement]) -> None:
         jobs.end(world, job, "finished", "all steps are done")
     else:
         times = [timeout_us, finish_us, job.retry_us, job.check_us]
-        times += [placement.leak_us for placement in job.placements]
+        times += [mishaps.storage_due_us(world, job), *map(_due_us, job.placements)]
         job.due_us = min((time_us for time_us in times if time_us is not None), default=None)
 
 
@@ -175,11 +201,17 @@ def _time_out(world: World, job: Job) -> None:
     waiting = [
         (p.node, d) for p in job.placements for d in job.devices_on(p.node) if d not in p.dead_ranks
     ]
+    uses_ports = fabric.uses_ports(world, job.nodes)
     for node, device in waiting:
-        if not world.node(node).driver.link(device).rate:
+        driver = world.node(node).driver
+        if not (driver.link(device).rate if uses_ports else driver.inside_rate(device)):
             _log_error(world, job, (node, device), LINK_ERROR, "EI0013: an RDMA transfer failed")
     waited = format_duration(job.spec.timeout_us)
     for at in waiting:
+        if job.group == "refused":
+            jobs.log(world, job, JobError, f"EI0006: Getting socket times out after {waited}", at)
+            continue
         what = f"EI0002: all-reduce timed out after {waited} waiting for a remote rank"
         _log_error(world, job, at, FFTS_PLUS_TIMEOUT, what)
-    jobs.fail(world, job, "a collective timed out")
+    is_formed = job.group == "formed"
+    jobs.fail(world, job, "a collective timed out" if is_formed else "its ranks did not all meet")

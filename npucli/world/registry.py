@@ -2,7 +2,7 @@
 
 from npucli.node.node import Node
 from npucli.store.documents import WORLD
-from npucli.world.state import Cause, Causes, Job, Pod, Roster, Workload
+from npucli.world.state import Afflicted, Cause, Causes, Job, Pod, Roster, Workload
 from npucli.world.world import World
 
 # On each node.
@@ -100,6 +100,15 @@ def causes_on(node: Node, devices: list[int]) -> list[Cause]:
 
 def struck_causes(node: Node) -> list[Cause]:
     return [cause(node, number) for number in sorted(cause_index(node).struck)]
+
+
+def places(world: World) -> list[tuple[int, int]]:
+    """The node and the number of each cause that has struck a switch, a rack or the storage."""
+    return world.documents.get(WORLD, "places", Afflicted).causes
+
+
+def place_causes(world: World) -> list[tuple[Node, Cause]]:
+    return [(world.node(node), cause(world.node(node), number)) for node, number in places(world)]
 
 
 def add_cause(node: Node, new: Cause) -> None:

@@ -4,7 +4,7 @@ from npucli.node import repairs
 from npucli.node.node import Node
 from npucli.sip import polling
 from npucli.store.documents import WORLD
-from npucli.world import causes, progress, registry, scheduler
+from npucli.world import causes, fabric, progress, registry, scheduler
 from npucli.world.state import Job
 from npucli.world.world import World
 
@@ -46,6 +46,7 @@ def _round(world: World, all_nodes: set[int], all_jobs: set[int]) -> None:
         causes.update(world, node, sorted(due_causes.get(node.number, ())))
         polling.poll(node.sip)
         world.touched_jobs.update(registry.roster(node).live)
+    fabric.wake_neighbours(world, changed)
     for job in [registry.job(world, number) for number in sorted(world.touched_jobs)]:
         if job.is_live:
             progress.update(world, job, changed)
@@ -54,6 +55,7 @@ def _round(world: World, all_nodes: set[int], all_jobs: set[int]) -> None:
     world.touched_jobs.clear()
     for node in map(world.touch, sorted(world.touched_nodes)):
         polling.reconcile(node.sip)
+        fabric.load_ports(world, node)
         if node.driver.is_settled and not causes.drop_cured(world, node):
             world.touched_nodes.remove(node.number)
 

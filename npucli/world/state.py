@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from npucli.catalog.faults import Variant
 from npucli.catalog.firmware import Image
+from npucli.catalog.topology import Place
 from npucli.catalog.versions import DriverRange
 from npucli.nodesets import MAX_NODES
 
@@ -53,10 +54,19 @@ class Placement(Struct, kw_only=True, omit_defaults=True):
     # Those of the slowest device and the slowest link, as shares of the rated ones.
     speed: float = 1.0
     link_rate: float = 1.0
+    # The same for the slowest RoCE port, and for what its leaf's uplinks leave to each port.
+    port_share: float = 1.0
+    uplink_share: float = 1.0
     # The hidden truth. All that anyone sees of it is the job's own check.
     has_wrong_results: bool = False
     leaks_on: int | None = None
     leak_us: int | None = None
+    stuck_on: int | None = None
+    mishap_us: int | None = None
+
+    @property
+    def is_cut_off(self) -> bool:
+        return not (self.link_rate and self.port_share and self.uplink_share)
 
 
 class Pod(Struct, frozen=True, kw_only=True):
@@ -90,6 +100,9 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     since_us: int = 0
     steps_per_s: float = 0.0
 
+    # Its ranks are yet to meet, have failed to, or have formed their group.
+    group: Literal["new", "refused", "formed"] = "formed"
+    awaits_storage: bool = False
     stalled_us: int | None = None
     retry_us: int | None = None
     due_us: int | None = None
@@ -163,6 +176,8 @@ class Cause(Struct, kw_only=True, omit_defaults=True):
     kind: str
     variant: Variant
     device: int
+    # The switch, rack or storage where it lies. The node and the device only file it.
+    place: Place | None = None
     count: int
     permanent: bool = False
     address: int | None = None
@@ -171,6 +186,8 @@ class Cause(Struct, kw_only=True, omit_defaults=True):
     strike_us: int | None
     strikes: int = 0
     ends_us: int | None = None
+    # That end is a repair's.
+    is_mended: bool = False
     # A permanent fault is in the card, which is known by the replacements before it.
     card: int = 0
     # What a cause in the host's software changed, so that it can be undone.
@@ -187,3 +204,7 @@ class Causes(Struct):
     devices: dict[int, int] = {}
     struck: list[int] = []
     last_cause: int = 0
+
+
+class Afflicted(Struct, omit_defaults=True):
+    causes: list[tuple[int, int]] = []

@@ -136,6 +136,7 @@ class Access(Struct, frozen=True, kw_only=True):
     # The pod of that container, under Kubernetes.
     pod: Pod | None = None
     traffic: Traffic
+    port_traffic: Traffic
     # What an operator has set on its port.
     port_settings: dict[str, str]
     slices: list[Slice]
@@ -229,6 +230,7 @@ def _access(world: World, node: Node, device: int, is_asked: bool) -> Access:
         container=_container(node, device),
         pod=registry.pod_on(world, node, device),
         traffic=driver.link(device).traffic.at(node.now_us),
+        port_traffic=driver.link(device).port_traffic.at(node.now_us),
         port_settings=driver.link(device).settings,
         slices=node.sip.devices[device].slices,
     )
@@ -245,7 +247,7 @@ def _container(node: Node, device: int) -> str | None:
 
 def _connect(node: Node, first: Slot, second: Slot) -> Connection:
     links = node.definition.chip.links
-    rate = min(node.driver.link(first.id).rate, node.driver.link(second.id).rate)
+    rate = min(map(node.driver.inside_rate, (first.id, second.id)))
     if links.sio_gb_s and first.card == second.card:
         return Connection(first.id, second.id, "SIO", links.sio_gb_s * rate)
     if links.hccs_links and first.reset_group == second.reset_group:

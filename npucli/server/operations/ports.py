@@ -1,7 +1,6 @@
 """Setting up a chip's network port."""
 
-from ipaddress import IPv4Address, IPv4Network
-
+from npucli.catalog.ports import refusal
 from npucli.errors import BadInput
 from npucli.node.node import Node
 from npucli.node.selection import Which
@@ -10,10 +9,6 @@ from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
 from npucli.sip import admission
 from npucli.sip.lifecycle import OUT_OF_REACH
-
-_ADDRESSES = ("address", "gateway", "netdetect")
-_NUMBERS = {"mtu": range(68, 9703), "tls": range(2), "roce_port": range(65536)}
-_CHOICES = {"fec": ("rs", "no")}
 
 
 class PortOperations(Operations):
@@ -25,13 +20,8 @@ class PortOperations(Operations):
 
         The switch expects Reed-Solomon correction, so with `fec` at `no` the link is down.
         """
-        for key, value in values.items():
-            if not _is_valid(key, value):
-                raise BadInput("bad_setting", f"{value!r} is no {key} of a port.", "Correct it.")
         with self._change_node() as node:
-            node.driver.configure_port(chip := _with_port(node, device), values)
-            told = ", ".join(f"{key} {value}" for key, value in values.items())
-            node.record(events.PortConfigured(values), [chip], f"set the port: {told}")
+            configure(node, node.select_one(device), values)
 
     @operation(Role.OPERATOR)
     def switch(self, device: Which, up: bool) -> None:
@@ -43,6 +33,14 @@ class PortOperations(Operations):
                 node.record(event, [chip], f"set the port {'up' if up else 'down'}")
 
 
+def configure(node: Node, device: int, values: dict[str, str]) -> None:
+    for why in filter(None, map(refusal, values.items())):
+        raise BadInput("bad_setting", f"{why}.", "Correct it.")
+    node.driver.configure_port(_with_port(node, device), values)
+    told = ", ".join(f"{key} {value}" for key, value in values.items())
+    node.record(events.PortConfigured(values), [device], f"set the port: {told}")
+
+
 def _with_port(node: Node, which: Which) -> int:
     device = node.select_one(which)
     if not node.definition.chip.links.network_port:
@@ -51,14 +49,3 @@ def _with_port(node: Node, which: Which) -> int:
     if node.sip.devices[device].state in OUT_OF_REACH:
         raise admission.not_ready(node.sip, device)
     return device
-
-
-def _is_valid(key: str, value: str) -> bool:
-    try:
-        if key in _ADDRESSES:
-            return str(IPv4Address(value)) == value
-        if key == "netmask":
-            return str(IPv4Network(f"0.0.0.0/{value}").netmask) == value
-        return int(value) in _NUMBERS[key] if key in _NUMBERS else value in _CHOICES.get(key, ())
-    except ValueError:
-        return False

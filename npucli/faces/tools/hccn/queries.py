@@ -7,8 +7,9 @@ from ipaddress import IPv4Address, IPv4Network
 from msgspec import Struct
 
 from npucli.errors import BadInput
-from npucli.faces.ports import LANES, Port, owner_of, port_of
+from npucli.faces.ports import LANES, Port, port_of
 from npucli.faces.view import ChipView, View
+from npucli.node.addressing import owner_of
 from npucli.server import Server
 from npucli.units import SECOND, parse_time
 
