@@ -56,8 +56,8 @@ class Effects(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The link drops for about `flap_down` after about `flap_up`, over and over.
     flap_up_us: Span | None = None
     flap_down_us: Span = 10_000_000
-    # Those two hit only the RoCE port, and spare the links inside the node.
-    port_only: bool = False
+    # Those are of the RoCE port. This is what is left of the links to the node's other chips.
+    hccs_rate: Share = 1.0
     # Of what the port's rate would carry, the share that gets through; and the reasons it can have.
     port_goodput: Annotated[float, Meta(gt=0, le=1)] = 1.0
     dims_light: bool = False

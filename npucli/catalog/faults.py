@@ -95,6 +95,8 @@ def _contradiction(variant: Variant, earlier: tuple[Variant, ...]) -> tuple[str,
         return "permanent_recurs_us", "it needs can_be_permanent = true"
     if (effects.link_rate < 1 or effects.flap_up_us) and variant.needs not in ("network", "hccs"):
         return "effects", 'an effect on the link needs the key needs = "network"'
+    if effects.hccs_rate < 1 and variant.needs != "hccs":
+        return "effects", 'an effect on HCCS needs the key needs = "hccs"'
     return _misplaced(variant)
 
 

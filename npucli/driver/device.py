@@ -40,9 +40,11 @@ def new_serial_number(definition: Definition, node: int, device: int, replacemen
 
 
 class Driver:
-    def __init__(self, definition: Definition, node: int, hardware: Hardware) -> None:
+    def __init__(
+        self, definition: Definition, node: int, hardware: Hardware, is_alone: bool = True
+    ) -> None:
         self.definition = definition
-        self.node = node
+        self.node, self._is_alone = node, is_alone
         # The source of this node's chance. Node 0 draws as a lone server does.
         self.seed = definition.seed + (node << 64)
         # The devices that move with time: all, but in a forecast.
@@ -80,7 +82,7 @@ class Driver:
 
     def _move(self, device: int, now_us: int) -> None:
         board, version = self.hardware.boards[device], self.hardware.driver_version
-        physics.move_link(self.seed, board, now_us)
+        physics.move_link(self.seed, board, now_us, self._is_alone)
         physics.move_heat(self.chip, board, self._cooling(device), now_us)
         physics.move_supply(self.chip, board, now_us)
         words = physics.status_words(self.chip, board, version, now_us)
@@ -150,7 +152,7 @@ class Driver:
         return self.hardware.boards[device].link
 
     def inside_rate(self, device: int) -> float:
-        return physics.inside_rate(self.hardware.boards[device])
+        return physics.inside_rate(self.hardware.boards[device], self._is_alone)
 
     def port_goodput(self, device: int) -> float:
         return physics.port_goodput(self.hardware.boards[device])
@@ -193,7 +195,7 @@ class Driver:
         return Launch(
             clock_mhz=round(self.chip.cores.clock_mhz * share),
             cores=tuple(c for c in range(self.chip.cores.ai_cores) if c not in board.masked_cores),
-            link_rate=physics.inside_rate(board),
+            link_rate=self.inside_rate(device),
             effect=Effect(bad_cores, bad_cells),
             soft_error=any(defect.effects.tasks == "retry" for defect in board.defects),
         )

@@ -5,7 +5,7 @@ from npucli.catalog.runtime_codes import DEV_SETUP_ERROR, DEVICE_MEM_ERROR
 from npucli.catalog.servers import Definition
 from npucli.chance import draw
 from npucli.driver import heat
-from npucli.driver.state import Board, Defect, LinkChange
+from npucli.driver.state import Board, LinkChange
 from npucli.units import SECOND
 
 PAGE_BYTES = 2 << 20
@@ -44,7 +44,7 @@ def is_off_bus(board: Board) -> bool:
     return any(defect.effects.off_bus for defect in board.defects)
 
 
-def move_link(seed: int, board: Board, now_us: int) -> None:
+def move_link(seed: int, board: Board, now_us: int, is_alone: bool) -> None:
     rate = 1.0
     for defect in board.defects:
         effects = defect.effects
@@ -53,7 +53,7 @@ def move_link(seed: int, board: Board, now_us: int) -> None:
             usual_us = effects.flap_down_us if defect.flaps % 2 else effects.flap_up_us
             lasts_us = int(usual_us * (0.5 + draw(seed, "flap", defect.number, defect.flaps)))
             defect.flap_due_us = now_us + lasts_us if defect.flaps < 2 * _MOST_FLAPS - 1 else None
-        rate = min(rate, _rate_left(defect))
+        rate = min(rate, 0.0 if defect.flaps % 2 else effects.link_rate)
     link = board.link
     if link.is_shut or link.settings.get("fec") == "no":
         rate = 0.0
@@ -63,7 +63,7 @@ def move_link(seed: int, board: Board, now_us: int) -> None:
         link.times_down += not rate
     link.rate = rate
     if link.load or link.traffic.share:
-        link.traffic = link.traffic.going_on(now_us, share=link.load * inside_rate(board))
+        link.traffic = link.traffic.going_on(now_us, share=link.load * inside_rate(board, is_alone))
     every = [defect.effects for defect in board.defects if rate]
     link.port_traffic = link.port_traffic.going_on(
         now_us,
@@ -74,13 +74,13 @@ def move_link(seed: int, board: Board, now_us: int) -> None:
     )
 
 
-def _rate_left(defect: Defect) -> float:
-    return 0.0 if defect.flaps % 2 else defect.effects.link_rate
+def inside_rate(board: Board, is_alone: bool) -> float:
+    """Of their rating, what the chip's links to the others of its node carry.
 
-
-def inside_rate(board: Board) -> float:
-    """Of their rating, what the chip's links to the others of its node carry."""
-    return min((_rate_left(d) for d in board.defects if not d.effects.port_only), default=1.0)
+    A lone server has nobody to reach through its ports, which there stand for all of its links.
+    """
+    rate = min((defect.effects.hccs_rate for defect in board.defects), default=1.0)
+    return min(rate, board.link.rate) if is_alone else rate
 
 
 def port_goodput(board: Board) -> float:

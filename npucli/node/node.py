@@ -40,7 +40,8 @@ class Node:
 
     @cached_property
     def driver(self) -> Driver:
-        return Driver(self.definition, self.number, self.document("hardware", Hardware))
+        hardware = self.document("hardware", Hardware)
+        return Driver(self.definition, self.number, hardware, self.tables.nodes.count == 1)
 
     @cached_property
     def sip(self) -> Sip:

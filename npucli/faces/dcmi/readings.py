@@ -5,7 +5,7 @@ from socket import inet_aton
 from struct import pack
 
 from npucli.driver.physics import PAGE_BYTES
-from npucli.faces.ports import NETMASK, Port, port_of
+from npucli.faces.ports import Port, port_of
 from npucli.faces.view import VENDOR_ID, ChipView, percent
 from npucli.sip.decoding import decode_event_id
 from npucli.units import KIB, MIB
@@ -217,6 +217,8 @@ READINGS: dict[str, Query] = {
     "processes": _processes,
     "network_health": _network_health,
     "all_utilization": _all_utilization,
-    "address": lambda chip, kind: _address(_port(chip, kind).address) + _address(NETMASK),
+    "address": lambda chip, kind: (
+        _address(_port(chip, kind).address) + _address(_port(chip, kind).settings["netmask"])
+    ),
     "gateway": lambda chip, kind: _address(_port(chip, kind).gateway),
 }
