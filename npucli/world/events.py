@@ -22,9 +22,12 @@ class JobLine(Event, frozen=True):
     journal_kind: ClassVar[Kind] = "job"
     job: str
     rank: int | None = None
-    # In the first line of each run, the process on the job's first node.
+    # Where several ranks of a node write the same: all of them, in the order of their devices.
+    ranks: tuple[int, ...] = ()
+    # In the first line of each run, the process on the job's first node; and if several, the nodes.
     started: bool = False
     pid: int | None = None
+    nodes: tuple[int, ...] = ()
     # The runtime's error code, in a line that reports one.
     code: int | None = None
     # The state in which the job has ended, in its last line.
@@ -32,6 +35,11 @@ class JobLine(Event, frozen=True):
     # Set where an operator stopped a job that was running on these devices, of these nodes.
     interrupted_on: tuple[int, ...] | None = None
     interrupted_nodes: tuple[int, ...] = (0,)
+
+    @property
+    def writers(self) -> tuple[int, ...]:
+        """The ranks whose line it is. With none, it is the whole job's."""
+        return self.ranks or (() if self.rank is None else (self.rank,))
 
 
 class JobNote(JobLine, frozen=True, tag="INFO"):

@@ -47,6 +47,21 @@ def log(
     world.journal.append(world.now_us, line, node, devices, message, job=job.number)
 
 
+def log_survivors(world: World, job: Job, message: str, code: int | None = None) -> None:
+    """Have every rank that lives report an error. In a large job, a node's share one entry."""
+    first = 0
+    for placement in job.placements:
+        node, devices = placement.node, job.devices_on(placement.node)
+        alive = {first + n: d for n, d in enumerate(devices) if d not in placement.dead_ranks}
+        first += len(devices)
+        if job.spec.nodes == 1:
+            for device in alive.values():
+                log(world, job, JobError, message, (node, device), code=code)
+        elif alive:
+            line = JobError(job.spec.name, min(alive), ranks=tuple(alive), code=code)
+            world.journal.append(world.now_us, line, node, alive.values(), message, job=job.number)
+
+
 def interruption(job: Job) -> dict[str, Any]:
     """What the journal says when an operator stops a job. A drill asks whether it was running."""
     where = {"interrupted_on": job.spec.devices, "interrupted_nodes": job.nodes}
@@ -140,7 +155,8 @@ def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | 
     if world.node_count > 1:
         where += f" of {compress(node.name for node in nodes)}"
     message = f"started on {where} at step {int(job.steps)}"
-    log(world, job, JobNote, message, started=True, pid=started[0].pid)
+    spanned = tuple(numbers) if numbers[1:] else ()
+    log(world, job, JobNote, message, started=True, pid=started[0].pid, nodes=spanned)
 
 
 def _allocate(node: Node, job: Job, process: Process) -> None:
@@ -227,6 +243,9 @@ def lose_rank(world: World, placement: Placement, device: int) -> None:
 def end_all(world: World, node: Node, reason: str, state: JobState = "killed") -> None:
     """The node goes down, and takes its jobs and containers with it. A fault makes them fail."""
     for job in registry.live_jobs(world, node) if state == "failed" else ():
+        if job.spec.nodes > 1:
+            job.on(node.number).dead_ranks = list(job.devices_on(node.number))
+            log_survivors(world, job, "[gloo] Connection closed by peer")
         fail(world, job, reason)
     for process in list(node.sip.state.processes):
         if process.kind in ("job", "holder"):

@@ -198,20 +198,20 @@ def _loads(job: Job, node: int) -> dict[int, float]:
 
 
 def _time_out(world: World, job: Job) -> None:
+    cut_off = (p for p in job.placements if p.is_cut_off)
     waiting = [
-        (p.node, d) for p in job.placements for d in job.devices_on(p.node) if d not in p.dead_ranks
+        (p.node, d) for p in cut_off for d in job.devices_on(p.node) if d not in p.dead_ranks
     ]
     uses_ports = fabric.uses_ports(world, job.nodes)
     for node, device in waiting:
         driver = world.node(node).driver
-        if not (driver.link(device).rate if uses_ports else driver.inside_rate(device)):
+        if not driver.inside_rate(device) or (uses_ports and not driver.link(device).rate):
             _log_error(world, job, (node, device), LINK_ERROR, "EI0013: an RDMA transfer failed")
     waited = format_duration(job.spec.timeout_us)
-    for at in waiting:
-        if job.group == "refused":
-            jobs.log(world, job, JobError, f"EI0006: Getting socket times out after {waited}", at)
-            continue
+    if is_formed := job.group == "formed":
         what = f"EI0002: all-reduce timed out after {waited} waiting for a remote rank"
-        _log_error(world, job, at, FFTS_PLUS_TIMEOUT, what)
-    is_formed = job.group == "formed"
+        job.error_code = FFTS_PLUS_TIMEOUT
+        jobs.log_survivors(world, job, f"{what}: {describe_acl(job.error_code)}", job.error_code)
+    else:
+        jobs.log_survivors(world, job, f"EI0006: Getting socket times out after {waited}")
     jobs.fail(world, job, "a collective timed out" if is_formed else "its ranks did not all meet")

@@ -65,7 +65,7 @@ class JobScribe:
         if line.started or (line.job not in self._ranks and line.rank is None):
             yield from self._start(entry, line, local)
         for rank in self._ranks.get(line.job, ()):
-            if line.rank not in (None, rank.rank):
+            if line.writers and rank.rank not in line.writers:
                 continue
             if line.code is None:
                 yield (

@@ -152,7 +152,7 @@ class JobOperations(Operations):
             found = self._find_job(world, job)
             self.local.shows(world, "job-logs", found.nodes, found.spec.devices)
             entries = world.journal.entries(["job"], job=found.number, last=last)
-            lines = [_line(world, entry) for entry in entries]
+            lines = [line for entry in entries for line in _lines(world, entry)]
             if found.state == "running":
                 now = describe(world, found)
                 message = f"step {now.step} at {now.steps_per_s:.3g} steps/s"
@@ -241,18 +241,15 @@ class JobOperations(Operations):
         return node, process
 
 
-def _line(world: World, entry: Entry) -> LogLine:
-    line = entry.expect(JobLine)
-    is_a_ranks = line.rank is not None
-    return LogLine(
-        format_time(entry.time_us),
-        entry.name,
-        line.rank,
-        entry.devices[0] if is_a_ranks else None,
-        entry.message,
-        world.name_of(entry.node) if is_a_ranks and world.node_count > 1 else None,
-        line.code,
-    )
+def _lines(world: World, entry: Entry) -> list[LogLine]:
+    line, time = entry.expect(JobLine), format_time(entry.time_us)
+    if not line.writers:
+        return [LogLine(time, entry.name, None, None, entry.message, None, line.code)]
+    node = world.name_of(entry.node) if world.node_count > 1 else None
+    return [
+        LogLine(time, entry.name, rank, device, entry.message, node, line.code)
+        for rank, device in zip(line.writers, entry.devices, strict=True)
+    ]
 
 
 def describe(world: World, job: Job, seen_from: int | None = None) -> JobInfo:
