@@ -153,8 +153,7 @@ def test_aiperf_measures_what_was_predicted_and_sees_a_hot_chip(npu, config, tmp
         healthy = measure(client)
         throttle(npu)
         hot = measure(client)
-    names = ("inter_token_latency", "time_to_first_token", "output_token_throughput")
-    print(predicted, {name: (healthy[name]["avg"], hot[name]["avg"]) for name in names})
+    print(f"Predicted: {predicted}")
     token_ms = healthy["inter_token_latency"]["avg"]
     assert token_ms == pytest.approx(predicted["tpot_ms"]["mean"], rel=0.1)
     throughput = healthy["output_token_throughput"]["avg"]

@@ -64,6 +64,24 @@ def test_each_kind_of_parallelism_shares_out_the_weights_or_copies_them(blank, c
     assert weights_gib("--dp 8 --ep 8") == pytest.approx(3 + 84 / 8, rel=0.01)
 
 
+def test_replicas_that_share_experts_wait_for_each_others_prompts(blank, config):
+    path, command = config(MIXTRAL), "llm --chip A2 --dp 4 --ep 4 --max-requests 32"
+    answer = blank.json(f"{command} --concurrency 1 --requests 3", path)
+    assert answer["load"]["tpot_ms"]["p50"] == pytest.approx(answer["speed"]["next_token_ms"], 0.01)
+    capacity = answer["capacity_requests_per_s"]
+    below, above = blank.json(f"{command} --rate {0.8 * capacity},{1.3 * capacity}", path)[
+        "estimates"
+    ]
+    assert below["load"]["ttft_ms"]["p90"] < 1000 < 10_000 < above["load"]["ttft_ms"]["p90"]
+
+
+def test_a_plan_shares_experts_between_replicas_where_that_saves_devices(blank, config):
+    command = "llm plan --chip A2 --quantization w8a8 --rate 20 --max-requests 64 --max-devices 64"
+    best = blank.json(command, config({"model_type": "deepseek_v3"}))["plans"][0]
+    assert best["ep"] > best["tp"] and best["servers"] * best["ep"] == best["device_count"]
+    assert f"--data-parallel-size {best['ep'] // best['tp']} " in best["engine_flags"]
+
+
 CSV = "time_s,prompt_tokens,output_tokens\n0,700,20\n1.5,1500,9\n"
 MOONCAKE = [
     {"timestamp": 5000, "input_length": 700, "output_length": 20, "hash_ids": [1, 2]},

@@ -1,4 +1,4 @@
-"""`python -m tools.llm_accuracy FOLDER`: the table of docs/language-models.md."""
+"""`python -m tools.llm_accuracy FOLDER`: the table of docs/accuracy.md."""
 
 from functools import partial
 from operator import attrgetter
@@ -23,7 +23,7 @@ from tools.llm_accuracy.scoring import (
 
 _HEADER = """\
 # What a framework adds to its kernels' time and memory. npucli/catalog/frameworks.py has each key's
-# meaning. Written by `python -m tools.llm_accuracy --refit`; docs/language-models.md has its error.
+# meaning. Written by `python -m tools.llm_accuracy --refit`; docs/accuracy.md has its error.
 
 """
 

@@ -75,9 +75,14 @@ def fit(cases: Sequence[Case], start: Overheads) -> Overheads:
 
 
 def fit_reserve(cases: Sequence[Case], start: ServingOverheads) -> ServingOverheads:
-    """By the cubes of the errors: a cache that is promised and is not there is the worst harm."""
+    """By the median error or half of the worst, whichever is larger: engines' versions differ."""
+
+    def loss(overheads: ServingOverheads) -> float:
+        errors = [abs(case.predict(overheads) / case.measured - 1) for case in cases]
+        return max(float(np.median(errors)), max(errors) / 2)
+
     tried = (structs.replace(start, reserved_bytes=size * MIB) for size in range(0, 2048, 16))
-    return min(tried, key=lambda o: sum(abs(c.predict(o) / c.measured - 1) ** 3 for c in cases))
+    return min(tried, key=loss)
 
 
 def predicted(cases: Sequence[Case], overheads: Overheads) -> list[tuple[Case, float]]:

@@ -97,9 +97,10 @@ def plan(
     hidden = not sys.stderr.isatty()
     with click.progressbar(trials, file=sys.stderr, hidden=hidden, show_pos=True) as bar:
         tried = list(bar)
-    notes = list(traffic.notes)
-    notes += [note for each in places for note in evidence.notes(model, each.hardware, each.layout)]
     plans = ranked([each for each in tried if isinstance(each, Plan)])
+    best = plans[0].layout if plans else places[0].layout
+    told = (note for each in places for note in evidence.notes(model, each.hardware, best))
+    notes = [*traffic.notes, *dict.fromkeys(told)]
     rejected = [each for each in tried if not isinstance(each, Plan)]
     app.show(Plans(model.name, goal, plans, rejected, notes), _draw)
     tell_notes(app, [("", note) for note in notes])
@@ -107,12 +108,12 @@ def plan(
 
 def _draw(found: Plans) -> None:
     from npucli.cli.render import draw, table
-    from npucli.llm.layout import Layout
 
     goal, which = found.goal, found.goal.statistic
     targets = {"to the first token": goal.ttft_ms, "for each later one": goal.tpot_ms}
     within = " and ".join(f"{ms:g} ms {name}" for name, ms in targets.items() if ms)
-    asked = f"{goal.rate:g} requests a second" + (f" within {within} ({which})" if within else "")
+    asked = f"{goal.rate:g} request{'s' * (goal.rate != 1)} a second"
+    asked += f" within {within} ({which})" if within else ""
     if not found.plans:
         refusal = f"No layout of up to {goal.max_devices} devices serves {found.model} at {asked}."
         rows = [(each.chip, str(each.layout), each.reason) for each in found.rejected]
@@ -121,7 +122,7 @@ def _draw(found: Plans) -> None:
     figures = [
         [
             f"{each.device_count} x {each.chip}",
-            str(Layout(each.tp, each.pp, each.dp, each.ep)),
+            str(each.layout),
             f"{getattr(each.load.ttft_ms, which):,.1f}",
             f"{getattr(each.load.tpot_ms, which):,.1f}" if each.load.tpot_ms else None,
             f"{each.capacity_requests_per_s:.3g}",
@@ -129,9 +130,11 @@ def _draw(found: Plans) -> None:
         for each in found.plans
     ]
     best = found.plans[0]
-    servers = f"Start {best.dp} servers, each" if best.ep > 1 and best.dp > 1 else "Start it"
+    servers = f"Start {best.servers} servers, each" if best.servers > 1 else "Start it"
     draw(
         f"{best.device_count} x {best.chip} serve {found.model} at {asked}, simulated.",
         table(["Devices", "Layout", ">First ms", ">Next ms", ">Most a second"], figures),
     )
     click.echo(f"\n{servers} with:\nvllm serve MODEL {best.engine_flags}")
+    if best.nodes > best.servers:
+        click.echo(f"It takes {best.nodes} nodes, so add vLLM's flags for their addresses.")

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Callable
 
 from npucli.llm.endpoint.metrics import Meter, Metrics
-from npucli.llm.serving.engine import Engine, Request, Sequence
+from npucli.llm.serving.engine import Engine, Lockstep, Request, Sequence
 from npucli.llm.serving.memory import Account
 from npucli.llm.serving.steps import StepCost
 
@@ -34,11 +34,12 @@ class Replica:
         number: int,
         name: str,
     ) -> None:
-        self._pace, self._engine = pace, Engine(pace(), memory)
-        self.meter = Meter(metrics, number, name, self._engine)
+        self._pace, self.engine = pace, Engine(pace(), memory)
+        self.meter = Meter(metrics, number, name, self.engine)
         self._streams: dict[Sequence, _Stream] = {}
-        self._has_work = asyncio.Event()
+        self.has_work = asyncio.Event()
         self.is_dead = False
+        self._preemptions = self._hits = 0
         # Those still on their way to the scheduler count too.
         self.requests = 0
 
@@ -51,9 +52,9 @@ class Replica:
             await asyncio.sleep((due_us - now_us()) / 1e6)
             if self.is_dead:
                 raise EngineDead
-            sequence = self._engine.submit(request)
+            sequence = self.engine.submit(request)
             stream = self._streams[sequence] = _Stream()
-            self._has_work.set()
+            self.has_work.set()
             left = request.output_tokens
             while left:
                 if (tokens := await stream.steps.get()) is None:
@@ -64,35 +65,25 @@ class Replica:
             self.requests -= 1
             if sequence is not None:
                 del self._streams[sequence]
-                self._engine.abort(sequence)
+                self.engine.abort(sequence)
 
     def die(self) -> None:
         self.is_dead = True
         for stream in self._streams.values():
             stream.steps.put_nowait(None)
 
-    async def run(self) -> None:
-        engine, count = self._engine, self.meter.count
-        while not self.is_dead:
-            if engine.is_idle:
-                self._has_work.clear()
-                await self._has_work.wait()
-                engine.now_us = now_us()
-                continue
-            if (cost := self._pace()) is not engine.cost:
-                engine.change_pace(cost)
-            preemptions, hits = engine.preemptions, engine.cached_prompt_tokens
-            engine.advance(engine.now_us)
-            count["num_preemptions"].inc(engine.preemptions - preemptions)
-            count["prefix_cache_hits"].inc(engine.cached_prompt_tokens - hits)
-            # To the step's own end, so that a late wake-up is made good and never adds up.
-            await asyncio.sleep((engine.now_us - now_us()) / 1e6)
-            for sequence, stream in self._streams.items():
-                if tokens := engine.generated(sequence) - stream.given:
-                    self._deliver(sequence, stream, tokens)
+    def deliver(self) -> None:
+        """What the last step gave."""
+        engine, count = self.engine, self.meter.count
+        count["num_preemptions"].inc(engine.preemptions - self._preemptions)
+        count["prefix_cache_hits"].inc(engine.cached_prompt_tokens - self._hits)
+        self._preemptions, self._hits = engine.preemptions, engine.cached_prompt_tokens
+        for sequence, stream in self._streams.items():
+            if tokens := engine.generated(sequence) - stream.given:
+                self._deliver(sequence, stream, tokens)
 
     def _deliver(self, sequence: Sequence, stream: _Stream, tokens: int) -> None:
-        request, meter, at_us = sequence.request, self.meter, self._engine.now_us
+        request, meter, at_us = sequence.request, self.meter, self.engine.now_us
         since_arrival_s = (at_us - request.arrival_us) / 1e6
         if stream.given:
             meter.time["inter_token_latency_seconds"].observe((at_us - stream.last_us) / 1e6)
@@ -107,3 +98,25 @@ class Replica:
         if stream.given == request.output_tokens:
             meter.time["e2e_request_latency_seconds"].observe(since_arrival_s)
         stream.steps.put_nowait(tokens)
+
+
+async def run(replicas: list[Replica], pace: Callable[[], StepCost]) -> None:
+    """Step one replica, or those that share their experts, until they die."""
+    engines = Lockstep([replica.engine for replica in replicas])
+    has_work = asyncio.Event()
+    for replica in replicas:
+        replica.has_work = has_work
+    while not replicas[0].is_dead:
+        if engines.is_idle:
+            has_work.clear()
+            await has_work.wait()
+            engines.now_us = now_us()
+            continue
+        for engine in engines.engines:
+            if (cost := pace()) is not engine.cost:
+                engine.change_pace(cost)
+        engines.advance(engines.now_us)
+        # To the step's own end, so that a late wake-up is made good and never adds up.
+        await asyncio.sleep((engines.now_us - now_us()) / 1e6)
+        for replica in replicas:
+            replica.deliver()

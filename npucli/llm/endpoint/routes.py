@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from npucli.llm.endpoint.metrics import Metrics
 from npucli.llm.endpoint.protocol import Answer, Ask, Json, StreamOptions, error_body, pages
-from npucli.llm.endpoint.replica import EngineDead, Replica, now_us
+from npucli.llm.endpoint.replica import EngineDead, Replica, now_us, run
 from npucli.llm.serving.engine import Request
 from npucli.llm.serving.memory import Account
 from npucli.llm.serving.steps import StepCost
@@ -40,7 +40,7 @@ class Routes:
         self, pace: Callable[[], StepCost], memory: Account, name: str, answer_tokens: int
     ) -> None:
         self._deployment, self._name, self._answer_tokens = pace().deployment, name, answer_tokens
-        self._metrics, self._started = Metrics(), int(time.time())
+        self._pace, self._metrics, self._started = pace, Metrics(), int(time.time())
         numbers = range(self._deployment.layout.dp)
         self.replicas = [Replica(pace, memory, self._metrics, n, name) for n in numbers]
 
@@ -56,7 +56,9 @@ class Routes:
         return application
 
     async def _stepping(self, _: web.Application) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(replica.run()) for replica in self.replicas]
+        groups = len(self.replicas) // self._deployment.layout.expert_replicas
+        runs = (run(self.replicas[number::groups], self._pace) for number in range(groups))
+        tasks = [asyncio.create_task(each) for each in runs]
         yield
         for task in tasks:
             task.cancel()

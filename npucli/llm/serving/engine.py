@@ -51,6 +51,14 @@ class Sequence(Struct, eq=False):
         return self.request.prompt_tokens + self.generated
 
 
+# Prompts, and how many tokens of each a step reads.
+Chunks = list[tuple[Sequence, int]]
+
+
+def _steps_until(span_us: float, step_us: float, most: int) -> int:
+    return most if most * step_us <= span_us else max(math.ceil(span_us / step_us), 1)
+
+
 class Engine:
     """The cache must be able to hold each request alone."""
 
@@ -104,6 +112,11 @@ class Engine:
 
     def advance(self, until_us: float) -> list[Sequence]:
         """Take one step, or several equal ones as far as a time. Give the requests that ended."""
+        chunks, step_us, most = self.schedule()
+        return self.take(chunks, step_us, _steps_until(until_us - self.now_us, step_us, most))
+
+    def schedule(self) -> tuple[Chunks, float, int]:
+        """The next step's prompts, its time, and how many steps will be just like it."""
         generating = len(self.running) - len(self._reading)
         chunks = self._chunks(self._step_tokens - generating) if self._has_prompts else []
         tokens, attention_us = generating, self._attention_us
@@ -111,11 +124,9 @@ class Engine:
             tokens += size
             attention_us += self.cost.reading_us(sequence.read_tokens, sequence.read_tokens + size)
         step_us = self.cost.step_us(generating + len(chunks), tokens, attention_us, len(chunks))
-        steps = 1
-        if not chunks:
-            steps = self._agenda[0][0] - self._steps
-            if self.now_us + steps * step_us > until_us:
-                steps = max(math.ceil((until_us - self.now_us) / step_us), 1)
+        return chunks, step_us, 1 if chunks else self._agenda[0][0] - self._steps
+
+    def take(self, chunks: Chunks, step_us: float, steps: int) -> list[Sequence]:
         self.now_us += steps * step_us
         self._steps += steps
         self.peak_cache_bytes = max(self.peak_cache_bytes, self.cache.used_bytes)
@@ -125,9 +136,8 @@ class Engine:
     def _has_prompts(self) -> bool:
         return bool(self._reading or self.waiting)
 
-    def _chunks(self, budget: int) -> list[tuple[Sequence, int]]:
-        """The prompts of this step, and how many tokens of each."""
-        chunks: list[tuple[Sequence, int]] = []
+    def _chunks(self, budget: int) -> Chunks:
+        chunks: Chunks = []
         while budget > 0 and (len(chunks) < len(self._reading) or self._admit()):
             sequence = self._reading[len(chunks)]
             size = min(sequence.tokens - sequence.read_tokens, budget)
@@ -155,7 +165,7 @@ class Engine:
         self.peak_running = max(self.peak_running, len(self.running))
         return True
 
-    def _due(self, chunks: list[tuple[Sequence, int]]) -> list[Sequence]:
+    def _due(self, chunks: Chunks) -> list[Sequence]:
         """The requests that have just ended their prompt, a page or their output."""
         due, agenda = [], self._agenda
         while agenda and agenda[0][0] <= self._steps:
@@ -208,3 +218,29 @@ class Engine:
         self._attention_us -= sequence.attention_us
         sequence.generated = self.generated(sequence)
         sequence.since, sequence.attention_us, sequence.ticket = None, 0.0, -1
+
+
+class Lockstep:
+    """Replicas that share their experts. vLLM pads each one's step to the largest."""
+
+    def __init__(self, engines: list[Engine]) -> None:
+        self.engines, self.now_us = engines, 0.0
+
+    @property
+    def is_idle(self) -> bool:
+        return all(engine.is_idle for engine in self.engines)
+
+    def submit(self, request: Request) -> Sequence:
+        engine = min(self.engines, key=lambda each: len(each.running) + len(each.waiting))
+        return engine.submit(request)
+
+    def advance(self, until_us: float) -> list[Sequence]:
+        busy = [engine for engine in self.engines if not engine.is_idle]
+        for engine in busy:
+            engine.now_us = self.now_us
+        prompts, times_us, mosts = zip(*(engine.schedule() for engine in busy), strict=True)
+        step_us = max(times_us)
+        steps = _steps_until(until_us - self.now_us, step_us, min(mosts))
+        self.now_us += steps * step_us
+        pairs = zip(busy, prompts, strict=True)
+        return [done for engine, chunks in pairs for done in engine.take(chunks, step_us, steps)]

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from msgspec import Struct, structs
 
-from npucli.llm.serving.engine import Engine, Request, Sequence
+from npucli.llm.serving.engine import Engine, Lockstep, Request, Sequence
 from npucli.llm.serving.memory import Account
 from npucli.llm.serving.steps import StepCost
 
@@ -88,7 +88,10 @@ class Load(Struct, frozen=True):
 
 
 def play(
-    engine: Engine, requests: Many[Request], clients: int | None = None, delay_us: float = 0
+    engine: Engine | Lockstep,
+    requests: Many[Request],
+    clients: int | None = None,
+    delay_us: float = 0,
 ) -> Iterator[list[Sequence]]:
     """Run one replica to the end, giving the requests as they finish."""
     unsent = iter(requests)
@@ -114,15 +117,17 @@ def simulate(
     replicas: int = 1,
     progress: Progress = lambda _: None,
 ) -> Outcome:
-    """Requests, or clients, are dealt to the replicas in turn."""
+    """Requests, or clients, are dealt in turn to the replicas, or to those that step together."""
     requests, clients = load.timed(), load.concurrency
-    replicas = min(replicas, clients or replicas, len(requests))
-    engines, done = [Engine(cost, memory) for _ in range(replicas)], []
-    shares: list[list[Request]] = [[] for _ in engines]
+    together = min(cost.deployment.layout.expert_replicas, replicas)
+    groups = min(replicas // together, clients or replicas, len(requests))
+    engines, done = [Engine(cost, memory) for _ in range(groups * together)], []
+    shares: list[list[Request]] = [[] for _ in range(groups)]
     for number, request in enumerate(requests):
-        shares[number % (clients or replicas) % replicas].append(request)
-    for number, (engine, share) in enumerate(zip(engines, shares, strict=True)):
-        own_clients = clients and len(range(number, clients, replicas))
+        shares[number % (clients or groups) % groups].append(request)
+    for number, share in enumerate(shares):
+        engine = Lockstep(engines[number::groups]) if together > 1 else engines[number]
+        own_clients = clients and len(range(number, clients, groups))
         for finished in play(engine, share, own_clients, cost.deployment.overheads.request_us):
             done += finished
             progress(len(finished))
@@ -180,4 +185,13 @@ def fill(cost: StepCost, memory: Account, requests: Many[Request]) -> int:
 def capacity_per_s(cost: StepCost, memory: Account, requests: Many[Request]) -> float:
     """The rate of such requests above which one replica's queue grows without end."""
     burst = cycled(requests, min(_WAVES * fill(cost, memory, requests), _MOST_IN_BURST))
-    return len(burst) * 1e6 / burst_us(cost, memory, burst)
+    alone = len(burst) * 1e6 / burst_us(cost, memory, burst)
+    if (sharers := cost.deployment.layout.expert_replicas) == 1:
+        return alone
+    # A burst would have all replicas read their prompts in the same steps. In service, each one's
+    # prompts hold up the others. The first third of the requests fills them, and the last drains.
+    stream = Load(cycled(requests, len(burst) * sharers), alone * sharers).timed()
+    engines = Lockstep([Engine(cost, memory) for _ in range(sharers)])
+    ends_us = [each.finished_us for finished in play(engines, stream) for each in finished]
+    third = len(ends_us) // 3
+    return min(third * 1e6 / max(ends_us[2 * third] - ends_us[third], 1) / sharers, alone)

@@ -17,6 +17,9 @@ from npucli.llm.serving.steps import StepCost
 
 Statistic = Literal["mean", "p50", "p90", "p99"]
 _STAGES = (1, 2, 4, 8)
+# So many replicas may share one set of experts, each with at most a node's devices.
+_SHARERS, _MOST_SHARERS_TP = (2, 4, 8, 16), 8
+_TOO_SLOW = "Even for one request alone"
 # A replica is tried on at least so many requests, and on enough to fill it so many times.
 _LEAST_REQUESTS, _WAVES = 600, 4
 # Beside the best plan, those are shown that need up to so many times its devices.
@@ -54,12 +57,19 @@ class Plan(Struct, frozen=True, kw_only=True):
     pp: int
     dp: int
     ep: int
-    # Of one replica, under its share of the rate.
+    # So many times the flags are started, on so many nodes in all.
+    servers: int
+    nodes: int
+    # Of one replica, or those that share experts, under their share of the rate.
     load: Outcome
     # Of all the replicas.
     capacity_requests_per_s: float
     kv_cache_tokens: int | None
     engine_flags: str
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.tp, self.pp, self.dp, self.ep)
 
 
 class Rejection(Struct, frozen=True):
@@ -77,12 +87,18 @@ def _replica_layouts(deployment: Deployment, most: int) -> list[Layout]:
         for ep in ({1, tp} if model.experts >= tp else {1})
         if tp * pp <= most and pp <= len(model.layers)
     ]
-    return sorted(layouts, key=lambda layout: (layout.pp, layout.tp, layout.ep))
+    layouts += [
+        Layout(tp, dp=dp, ep=tp * dp)
+        for tp in model.tensor_splits()
+        for dp in _SHARERS
+        if tp <= _MOST_SHARERS_TP and tp * dp <= min(most, model.experts)
+    ]
+    return sorted(layouts, key=lambda each: (each.pp, each.dp > 1, each.devices, each.tp, each.ep))
 
 
 def _fewest_replicas(replica: Deployment, load: Load, goal: Goal, most: int) -> Plan | str:
-    """With at most so many replicas of one layout; or why that cannot be."""
-    memory = account(replica)
+    """With at most so many copies of one layout; or why that cannot be."""
+    memory, sharers = account(replica), replica.layout.dp
     if problem := start_problem(replica, memory):
         return problem
     cost, requests = StepCost(replica), load.requests
@@ -90,15 +106,17 @@ def _fewest_replicas(replica: Deployment, load: Load, goal: Goal, most: int) -> 
     alone = [Request(typical.prompt_tokens, typical.output_tokens, prefix=typical.prefix)] * 3
     alone_goal = structs.replace(goal, statistic="p50")
     if missed := alone_goal.missed_by(simulate(cost, memory, Load(alone, concurrency=1))):
-        return f"Even for one request alone, {missed}."
-    capacity = capacity_per_s(cost, memory, requests)
+        return f"{_TOO_SLOW}, {missed}."
+    capacity = sharers * capacity_per_s(cost, memory, requests)
     if (low := math.floor(goal.rate / capacity) + 1) > most:
         return f"One replica keeps up with {capacity:.3g} requests a second, so it takes {low}."
-    count = max(_LEAST_REQUESTS, _WAVES * fill(cost, memory, requests))
+    # By Little's law, it holds no more than its share of the capacity of a full batch.
+    held = sharers * fill(cost, memory, requests) * min(goal.rate / capacity, 1)
+    count = max(_LEAST_REQUESTS, round(_WAVES * held))
     stream = Load(cycled(requests, count), goal.rate, seed=load.seed)
 
     def outcome(replicas: int) -> Outcome:
-        return simulate(cost, memory, Load(stream.timed(every=replicas)))
+        return simulate(cost, memory, Load(stream.timed(every=replicas)), sharers)
 
     # Look at ever longer strides for enough replicas, and then halve the last stride.
     high, stride = low, 1
@@ -112,11 +130,13 @@ def _fewest_replicas(replica: Deployment, load: Load, goal: Goal, most: int) -> 
             low = middle + 1
         else:
             high, best = middle, tried
-    layout = structs.replace(replica.layout, dp=high)
+    layout = structs.replace(replica.layout, dp=high * sharers)
     return Plan(
         chip=replica.hardware.chip.name,
         device_count=layout.devices,
         **structs.asdict(layout),
+        servers=high if layout.ep > 1 else 1,
+        nodes=-(-layout.devices // replica.hardware.fabric.ranks),
         load=structs.replace(best, rate=goal.rate / high),
         capacity_requests_per_s=high * capacity,
         kv_cache_tokens=memory.cache_tokens,
@@ -128,11 +148,13 @@ def _fewest_replicas(replica: Deployment, load: Load, goal: Goal, most: int) -> 
 def try_layouts(deployment: Deployment, load: Load, goal: Goal) -> Iterator[Plan | Rejection]:
     """Each layout of a replica that may be among the best. The deployment's own plays no part."""
     deployment.require_length(load.longest.tokens)
-    fewest = goal.max_devices + 1
+    fewest, too_slow = goal.max_devices + 1, set()
     for layout in _replica_layouts(deployment, goal.max_devices):
-        # A pipeline is more to run and to go wrong, so it must save devices.
-        most = fewest - 1 if layout.pp > 1 else min(int(fewest * _RUNNERS_UP), goal.max_devices)
-        if layout.devices > most:
+        # A pipeline or shared experts are more to run and to go wrong, so they must save devices.
+        is_plain = layout.devices == layout.tp
+        most = min(int(fewest * _RUNNERS_UP), goal.max_devices) if is_plain else fewest - 1
+        # More stages never shorten a lone request's steps.
+        if layout.devices > most or structs.replace(layout, pp=1) in too_slow:
             continue
         replica = replace(deployment, layout=layout)
         found = _fewest_replicas(replica, load, goal, most // layout.devices)
@@ -140,6 +162,8 @@ def try_layouts(deployment: Deployment, load: Load, goal: Goal) -> Iterator[Plan
             fewest = min(fewest, found.device_count)
             yield found
         else:
+            if found.startswith(_TOO_SLOW):
+                too_slow.add(layout)
             yield Rejection(deployment.hardware.chip.name, layout, found)
 
 
