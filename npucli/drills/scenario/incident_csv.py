@@ -1,14 +1,18 @@
 """A CSV of a real incident's events: when, on which device, and which event id."""
 
-import csv
 import re
-from collections.abc import Iterator
-from unicodedata import normalize
 
 from msgspec import Struct
 
 from npucli.catalog.events import Event
 from npucli.catalog.servers import Definition
+from npucli.drills.scenario.incident_table import (
+    MOST_TITLE_ROWS,
+    Row,
+    column_names,
+    named_columns,
+    read_rows,
+)
 from npucli.drills.scenario.incident_times import TIME_OF_DAY, Reading, offsets_us, read_time
 from npucli.errors import BadInput, NpuError, suggest
 from npucli.host.reading import read_text
@@ -27,10 +31,6 @@ _COLUMNS = {
     "event": ("event_id", "event", "eventid", "code", "error_code", "事件", "错误码"),
 }
 _EXPECTED = "Write the header `time,device,event_id`. For npu-smi's ids, use card and chip."
-_MOST_TITLE_ROWS = 10
-
-# Its line, and its cells.
-Row = tuple[int, list[str]]
 
 
 class Occurrence(Struct, frozen=True):
@@ -76,9 +76,9 @@ def read_events(path: str, definition: Definition) -> list[Occurrence]:
 
 def _read_table(path: str) -> tuple[dict[str, int], list[Row]]:
     """Where each column is, and the rows below the header. A title may stand above that."""
-    rows = list(_rows(path))
-    for place, (line, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
-        if len(_named_columns(cells)) > 1:
+    rows = list(read_rows(read_text(path), path, _EXPECTED))
+    for place, (line, cells) in enumerate(rows[:MOST_TITLE_ROWS]):
+        if len(named_columns(cells, _COLUMNS)) > 1:
             return _read_header(path, line, cells), rows[place + 1 :]
         if any(decoding.find_event(cell) for cell in cells):
             break
@@ -87,46 +87,21 @@ def _read_table(path: str) -> tuple[dict[str, int], list[Row]]:
     return {"time": 0, "device": 1, "event": 2}, rows
 
 
-def _rows(path: str) -> Iterator[Row]:
-    lines = read_text(path).split("\n")
-    delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines[:MAX_EVENTS]))
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in ([normalize("NFKC", cell).strip() for cell in row] for row in reader):
-            if any(cells) and not cells[0].startswith(("#", "```")):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        message = f"{path}, line {reader.line_num}: {error}."
-        raise BadInput("bad_events", message, _EXPECTED) from None
-
-
-def _names(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
-
-
-def _named_columns(cells: list[str]) -> dict[str, int]:
-    """Other columns, such as a remark, are passed over."""
-    names = _names(cells)
-    return {
-        key: names.index(found[0])
-        for key, spellings in _COLUMNS.items()
-        if (found := [spelling for spelling in spellings if spelling in names])
-    }
-
-
 def _read_header(path: str, line: int, cells: list[str]) -> dict[str, int]:
-    columns = _named_columns(cells)
+    columns = named_columns(cells, _COLUMNS)
     if "time" not in columns and "date" in columns:
         if other := next((cell for cell in cells if re.search("time|hour|时", cell, re.I)), None):
             message = f"{path}, line {line}: the column {other[:40]!r} may hold the time of day."
             raise BadInput("bad_events", message, "If it does, name it time. Else remove it.")
         columns["time"] = columns.pop("date")
     elif "date" not in columns:
-        dates = [place for place, name in enumerate(_names(cells)) if re.search("(^|_)date$", name)]
+        dates = [
+            place for place, name in enumerate(column_names(cells)) if re.search("(^|_)date$", name)
+        ]
         columns |= {"date": dates[0]} if len(dates) == 1 else {}
     for key in ("time", "card" if "card" in columns else "device", "event"):
         if key not in columns:
-            near = suggest(_COLUMNS[key][0], _names(cells)).replace("Did you mean", "Is it")
+            near = suggest(_COLUMNS[key][0], column_names(cells)).replace("Did you mean", "Is it")
             message = f"{path}, line {line}: there is no column {_COLUMNS[key][0]}."
             raise BadInput("bad_events", message, near + _EXPECTED)
     return columns
