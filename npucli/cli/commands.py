@@ -35,6 +35,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "reset": ("devices.maintenance:reset", "Reset devices, with their HCCS group."),
         "reboot": ("devices.maintenance:reboot", "Reboot the simulated server."),
         "repair": ("devices.maintenance:repair", "Mend a fan, link or supply, or swap a card."),
+        "ticket": ("devices.ticket:ticket", "Ask for a technician, and see what was found."),
         "set": ("devices.settings:set_", "Set a power cap, core mask, ECC or version."),
         "close": ("devices.maintenance:close", "Free a device and unload its firmware."),
     },

@@ -168,6 +168,10 @@ class SliceDestroyed(SliceCreated, frozen=True, tag="vnpu-destroy"):
     pass
 
 
+class DeskSet(Command, frozen=True, tag="ticket-set"):
+    pass
+
+
 class Logged(Command, frozen=True, tag="logger"):
     """A line that a script put in the system log. It is the entry's message."""
 

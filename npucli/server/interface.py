@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from npucli.server.operations.slices import SliceOperations
     from npucli.server.operations.state import StateOperations
     from npucli.server.operations.system import SystemOperations
+    from npucli.server.operations.tickets import TicketOperations
 
 G = TypeVar("G", bound=Operations)
 
@@ -75,6 +76,7 @@ class Server(ABC):
     slices: "Group[SliceOperations]" = Group("SliceOperations")
     state: "Group[StateOperations]" = Group("StateOperations")
     system: "Group[SystemOperations]" = Group("SystemOperations")
+    tickets: "Group[TicketOperations]" = Group("TicketOperations")
 
     is_remote = False
     # The node, or the set of nodes, that calls are about. None leaves it unsaid.

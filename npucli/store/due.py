@@ -1,11 +1,11 @@
-"""The queue of due times: when each node, job and cause next needs attention."""
+"""The queue of due times: when each node, job, cause and ticket next needs attention."""
 
 import sqlite3
 from heapq import heappop, heappush
 from typing import Literal
 
 # What is due, its node, and its number there.
-Subject = tuple[Literal["node", "job", "cause"], int, int]
+Subject = tuple[Literal["node", "job", "cause", "ticket"], int, int]
 _Row = tuple[int, str, int, int]
 
 

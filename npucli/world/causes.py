@@ -23,10 +23,15 @@ _BEHAVIOURS = HOST_CAUSES | NODE_CAUSES
 
 
 def note(
-    node: Node, cause: Cause, kind: type[events.CauseEvent], message: str, actor: str | None = None
+    node: Node,
+    cause: Cause,
+    kind: type[events.CauseEvent],
+    message: str,
+    actor: str | None = None,
+    **more: int,
 ) -> None:
     variant, place = cause.variant, cause.place.name if cause.place else None
-    event = kind(cause.number, cause.kind, variant.name, remedy(cause), variant.at, place)
+    event = kind(cause.number, cause.kind, variant.name, remedy(cause), variant.at, place, **more)
     said = f"{cause.kind} at {place} {message}" if place else f"{cause.kind} {message}"
     node.tables.journal.append(node.now_us, event, node.number, [cause.device], said, actor=actor)
 

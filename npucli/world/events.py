@@ -87,6 +87,38 @@ class Cured(CauseEvent, frozen=True, tag="cured"):
     pass
 
 
+class Ticketed(CauseEvent, frozen=True, tag="ticketed"):
+    """A ticket was opened on the part that it lies in. One with no such entry is on a good part."""
+
+    ticket: int = 0
+
+
+class TicketOpened(Command, frozen=True, tag="ticket-open"):
+    """The entry has its node and its devices, where none is the whole node."""
+
+    ticket: int
+    # Or else a switch, a rack or the storage.
+    place: str | None
+    text: str
+
+
+class TicketVisited(Event, frozen=True, tag="ticket-visit"):
+    ticket: int
+    # The parts that were found broken.
+    parts: tuple[Remedy, ...]
+
+
+class PartFitted(Event, frozen=True, tag="ticket-part"):
+    ticket: int
+    part: Remedy
+
+
+class TicketClosed(Event, frozen=True, tag="ticket-close"):
+    ticket: int
+    # Those that were mended.
+    parts: tuple[Remedy, ...]
+
+
 class AlertFired(Event, frozen=True, tag="alert"):
     alert: str
     job: str | None

@@ -34,6 +34,7 @@ class Found(Struct, frozen=True):
     part: Remedy
     kind: str
     variant: str
+    cause: int
 
 
 def inspect(
@@ -47,9 +48,8 @@ def inspect(
     for node, cause in _causes_at(world, where):
         device, part = cause.device if cause.variant.at == "device" else None, causes.remedy(cause)
         if part in PARTS and (devices is None or device is None or device in devices):
-            found.append(
-                Found(node.number, device, cause.place, part, cause.kind, cause.variant.name)
-            )
+            what = cause.kind, cause.variant.name, cause.number
+            found.append(Found(node.number, device, cause.place, part, *what))
     return found
 
 

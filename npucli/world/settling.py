@@ -15,8 +15,14 @@ _MOST_ROUNDS = 100
 def settle(world: World) -> None:
     nodes: set[int] = set()
     jobs: set[int] = set()
+    due_tickets: list[int] = []
     for _ in range(_MOST_ROUNDS):
-        _round(world, nodes, jobs)
+        _round(world, nodes, jobs, due_tickets)
+        # A technician and the scheduler see the nodes at rest.
+        while due_tickets and not world.touched_nodes:
+            from npucli.world import tickets
+
+            tickets.update(world, due_tickets.pop(0))
         if not world.touched_nodes:
             scheduler.update(world, jobs)
         if not world.touched_nodes:
@@ -30,12 +36,14 @@ def settle(world: World) -> None:
     )
 
 
-def _round(world: World, all_nodes: set[int], all_jobs: set[int]) -> None:
+def _round(world: World, all_nodes: set[int], all_jobs: set[int], due_tickets: list[int]) -> None:
     """Causes act on hardware, that on sip, sip on jobs, and jobs on the hardware again."""
     due_causes: dict[int, list[int]] = {}
     for kind, node_number, number in world.queue.take_due(world.now_us):
         if kind == "job":
             world.touched_jobs.add(number)
+        elif kind == "ticket":
+            due_tickets.append(number)
         else:
             world.touch(node_number)
         if kind == "cause":
