@@ -12,14 +12,16 @@ import pytest
 
 from npucli.cli.commands import COMMANDS
 from tests.support import NPU, ROOT, shell_environment
-from tools import man_pages
+from tools import manual
+from tools.manual.tree import walk
 
-CONTEXTS = {context.command_path: context for context in man_pages.walk()}
+CONTEXTS = {context.command_path: context for context in walk()}
 
 
-def test_the_man_pages_are_fresh():
-    committed = {path.name: path.read_text() for path in (ROOT / "man").iterdir()}
-    assert committed == man_pages.pages(), "run: python -m tools.man_pages man"
+def test_the_man_pages_and_the_reference_are_fresh():
+    paths = [*(ROOT / "man").iterdir(), ROOT / "docs" / "reference.md"]
+    committed = {str(path.relative_to(ROOT)): path.read_text() for path in paths}
+    assert committed == manual.files(), "run: python -m tools.manual"
 
 
 @pytest.mark.parametrize("path", CONTEXTS)

@@ -1,16 +1,14 @@
-"""Man pages, from the same commands as the help: `python -m tools.man_pages man/`."""
+"""The man pages."""
 
 import inspect
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
-from npucli.cli.base import CommandWithSubcommands
 from npucli.cli.commands import SECTIONS
 from npucli.cli.main import root
 from npucli.version import __version__
+from tools.manual.tree import walk
 
 _EXIT_CODES = [
     "Done.",
@@ -25,25 +23,13 @@ _EXIT_CODES = [
 ]
 _ENVIRONMENT = [
     ("NPU_STATE", "The server's file. By default, $XDG_STATE_HOME/npu/server.db."),
+    ("NPU_NODE", "The node, or set of nodes, that commands are about."),
     ("NPU_SERVER", "The URL of a daemon to use in place of a file."),
     ("NPU_TOKEN", "The token for that daemon."),
     ("NPU_ALERTS", "A file of changes to the alert rules, for Prometheus and for drills."),
     ("ASCEND_RT_VISIBLE_DEVICES", "The devices that run and profile see, renumbered from 0."),
     ("NO_COLOR", "If set, nothing is coloured."),
 ]
-
-
-def walk(context: click.Context | None = None) -> Iterator[click.Context]:
-    """The context of every command and subcommand."""
-    context = context or click.Context(root, info_name="npu", **root.context_settings)
-    yield context
-    if isinstance(group := context.command, click.Group):
-        if isinstance(group, CommandWithSubcommands):
-            context = click.Context(group.as_parent(), context.parent, context.info_name)
-        for name in group.list_commands(context):
-            command = group.get_command(context, name)
-            if command and not command.hidden:
-                yield from walk(click.Context(command, context, name))
 
 
 def _roff(text: str) -> str:
@@ -100,12 +86,3 @@ def _page(context: click.Context) -> str:
 
 def pages() -> dict[str, str]:
     return {f"{context.command_path.replace(' ', '-')}.1": _page(context) for context in walk()}
-
-
-if __name__ == "__main__":
-    folder, made = Path(sys.argv[1]), pages()
-    folder.mkdir(exist_ok=True)
-    for stale in folder.glob("npu*.1"):
-        stale.unlink()
-    for file_name, text in made.items():
-        (folder / file_name).write_text(text)
