@@ -55,6 +55,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "shell": ("tools.shell:shell", "Log in to a node, in a sandbox with its real tools."),
         "exec": ("tools.environment:exec_", "Run a command that sees this server as real."),
         "env": ("tools.environment:env", "Print the same environment for a shell."),
+        "kube": ("tools.kube:kube", "Run a real Kubernetes control plane over the nodes."),
         "serve": ("daemon.serve:serve", "Serve RPC routes and Prometheus metrics."),
         "token": ("daemon.token:token", "Manage who may use the daemon."),
         "batch": ("batch.batch:batch", "Run commands from stdin in one process."),

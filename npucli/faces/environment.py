@@ -13,7 +13,7 @@ from npucli.faces.shell.inside.frames import SOCKET_PATH
 from npucli.host.folders import cache_folder
 from npucli.host.writing import install_program
 from npucli.server import Server
-from npucli.server.visible import CARDS_VARIABLE, in_reach
+from npucli.server.visible import CARDS_VARIABLE, in_reach, listed_cards
 from npucli.version import __version__
 
 MARK = "# A program of npu, the simulated Ascend server."
@@ -154,7 +154,7 @@ def _container(server: Server, cards: Sequence[int]) -> dict[str, str]:
                 hint += f" This is a container's view already; `unset {CARDS_VARIABLE}` leaves it."
             raise NotFound("no_such_device", f"There is no card {card} to mount.", hint)
     return {
-        CARDS_VARIABLE: ",".join(map(str, cards)),
+        CARDS_VARIABLE: listed_cards(cards),
         # As the vendor's container runtime leaves it.
         "ASCEND_VISIBLE_DEVICES": ",".join(str(d.physical_id) for d in devices if d.card in cards),
     }

@@ -2,13 +2,17 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from typing import Any
 
-__all__ = ["PIPE", "STDOUT", "child", "reap", "start_detached", "upon_death"]
+from npucli.host.processes import HostProcess, is_alive
 
+__all__ = ["PIPE", "STDOUT", "child", "reap", "start_detached", "stop", "upon_death"]
+
+_STOP_WAIT_S = 10.0
 _FATAL = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _detached: list[Popen[bytes]] = []
 
@@ -50,6 +54,18 @@ def start_detached(command: Sequence[str], **options: Any) -> int:
     reap()
     _detached.append(process := _start(command, **options))
     return process.pid
+
+
+def stop(processes: Sequence[HostProcess]) -> None:
+    """Kill detached processes, which any earlier command may have started, and wait for that."""
+    for process in filter(is_alive, processes):
+        with suppress(OSError):
+            os.kill(process.pid, signal.SIGKILL)
+    deadline = time.monotonic() + _STOP_WAIT_S
+    for process in processes:
+        while is_alive(process) and time.monotonic() < deadline:
+            time.sleep(0.002)
+    reap()
 
 
 def reap() -> None:

@@ -28,6 +28,7 @@ class Kind(Enum):
     DEBRIEF_PAGE = rb'<!doctype html>.*<p class="quiet">Drill '
     FIRMWARE_IMAGE = rb"NPUFWIMG"
     JUNIT = rb'<\?xml[^>]*>\s*<testsuites[^>]*>\s*<testsuite name="npu '
+    KUBECONFIG = rb"# Written by `npu kube up`"
     LATENCY_PLOT = rb'<svg class="npu-latency"'
     ONNX_EXPORT = rb"\x08.\x12\x03npu"
     PROFILE = rb'\{\s*("profiles":\s*\[\s*\{\s*)?"format_version":\s*\d+,\s*"simulated"'

@@ -1,18 +1,14 @@
 """Starting and stopping the real processes that stand behind jobs."""
 
 import os
-import signal
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from npucli.errors import TaskFailed
 from npucli.host import children
 from npucli.host import processes as host
 from npucli.store.database import uri_of
-
-_STOP_WAIT_S = 2.0
 
 
 @contextmanager
@@ -33,15 +29,3 @@ def started(state_path: str, name: str) -> Iterator[host.HostProcess]:
     finally:
         os.close(reader)
         os.close(writer)
-
-
-def stop(processes: list[host.HostProcess]) -> None:
-    for process in processes:
-        if host.is_alive(process):
-            with suppress(OSError):
-                os.kill(process.pid, signal.SIGKILL)
-    deadline = time.monotonic() + _STOP_WAIT_S
-    for process in processes:
-        while host.is_alive(process) and time.monotonic() < deadline:
-            time.sleep(0.002)
-    children.reap()

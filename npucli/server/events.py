@@ -67,6 +67,10 @@ class JobRestarted(JobKilled, frozen=True, tag="job-restart"):
     pass
 
 
+class PodEvicted(JobKilled, frozen=True, tag="pod-evict"):
+    """Through Kubernetes' eviction, which heeds disruption budgets."""
+
+
 class Reset(Command, frozen=True, tag="reset"):
     # The entry's devices are all that reset with these.
     asked: tuple[int, ...]

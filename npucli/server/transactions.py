@@ -221,9 +221,9 @@ class Transactions:
     def _stop(self, spent: list[HostProcess]) -> None:
         # No remote caller has anything signalled: a stand-in soon sees that its job is gone.
         if spent and not self.caller.is_remote:
-            from npucli.node import stand_ins
+            from npucli.host import children
 
-            stand_ins.stop(spent)
+            children.stop(spent)
 
     def stand_in(self, name: str, virtual: bool) -> AbstractContextManager[HostProcess | None]:
         """The real process behind a job, around the change that stores the job."""

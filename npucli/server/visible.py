@@ -1,6 +1,7 @@
 """Which devices a program sees in a container, and under ASCEND_RT_VISIBLE_DEVICES."""
 
 import os
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,11 @@ VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
 CARDS_VARIABLE = "NPU_CONTAINER_CARDS"
 # The same for a thread that answers a program in another process's container.
 cards_served: ContextVar[str] = ContextVar("cards_served")
+
+
+def listed_cards(cards: Sequence[int] | None) -> str:
+    """As `container_cards` reads them. None is no container, and one may have no cards."""
+    return "" if cards is None else ",".join(map(str, cards)) or "none"
 
 
 def container_cards() -> list[str] | None:

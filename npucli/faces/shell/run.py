@@ -27,7 +27,7 @@ from npucli.faces.shell.timekeeper import Timekeeper
 from npucli.faces.shell.variables import trusted_folders, variables_for
 from npucli.host.folders import scratch_folder
 from npucli.server import Server
-from npucli.server.visible import cards_served
+from npucli.server.visible import cards_served, listed_cards
 from npucli.server.wire import UNIX_SCHEME
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class Run:
 
     @contextmanager
     def _in_container(self) -> Iterator[None]:
-        token = cards_served.set(",".join(map(str, self._request.cards or ())))
+        token = cards_served.set(listed_cards(self._request.cards))
         try:
             yield
         finally:

@@ -73,6 +73,7 @@ class Session:
         variables: dict[str, str] | None = None,
         limit_s: float | None = None,
         given: Sequence[int] | None = None,
+        folder: str | None = None,
     ) -> Outcome:
         """Run a command, and then end all that it started. `limit_s` is wall time.
 
@@ -93,6 +94,7 @@ class Session:
                 streams=given,
                 variables=variables,
                 cards=cards,
+                folder=folder,
             )
             with self._running(request) as run:
 

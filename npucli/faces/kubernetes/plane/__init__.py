@@ -1,0 +1,1 @@
+"""The real control plane: its programs, their credentials and their command lines."""
