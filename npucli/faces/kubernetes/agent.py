@@ -167,6 +167,7 @@ class Agent:
         except ApiError as error:
             if error.status != 404 or not write.otherwise:
                 raise
-            return await self._write(write.otherwise)
+            await self._write(write.otherwise)
+            return
         if write.method != "DELETE":
             self.mirrors.note_written(write.path, answer, is_new=write.method == "POST")

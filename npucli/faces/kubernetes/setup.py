@@ -22,7 +22,7 @@ OWNER_LABEL = "npucli/world"
 TAINT = "npucli/simulated"
 SYSTEM = "kube-system"
 NO_ANSWER = "the API server does not answer"
-# A drill for people has a world of its own, and the cluster stays with the one that it was made for.
+# A drill for people has a world of its own, and the cluster stays with the one it was made for.
 CALLER = Caller(name="kubernetes", knows_drill=True, is_watching=True, stays_home=True)
 
 

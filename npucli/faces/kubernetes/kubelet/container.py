@@ -1,4 +1,4 @@
-"""Run as a module, this is one `kubectl exec`: a command in the sandbox, with a container's view."""
+"""As a module, one `kubectl exec`: a command in the sandbox, with a container's view."""
 
 import os
 import sys
@@ -37,7 +37,11 @@ def _run(order: Order) -> int:
         cards = order.cards and [card for card in order.cards if card in present]
         with Session(server, settings) as session:
             outcome = session.run(
-                order.command, cards=cards, variables=order.variables, capture=False, folder="/root"
+                order.command,
+                cards=cards,
+                variables=order.variables,
+                given=(0, 1, 2),
+                folder="/root",
             )
     code = outcome.exit_code or 0
     return code if code >= 0 else _KILLED - code

@@ -43,7 +43,7 @@ class _Console:
         # Once the container has ended, the job's pace is that of another.
         still = [replace(job, steps_per_s=0) for job in own]
         parts = [
-            (entry.time_us, replace(records, entries=[entry], jobs=still))
+            (entry.time_us, replace(records, now_us=entry.time_us, entries=[entry], jobs=still))
             for entry in records.entries
             if _is_of(entry, attempt)
         ]

@@ -61,5 +61,5 @@ def checkpoint_of(node: Node) -> Checkpoint:
 
 
 def wall_time(ago_s: float = 0) -> str:
-    """The controllers compare an object's times with their own clock, so these are not simulated."""
+    """The controllers compare an object's times with their own clock, so none is simulated."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - ago_s))

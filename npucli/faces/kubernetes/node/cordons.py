@@ -18,7 +18,7 @@ def _own_taint(seen: NodeObject) -> str | None:
 
 
 def take(world: World, node: Node, seen: NodeObject | None) -> None:
-    """Whichever side has changed since the two last agreed is right. Only its owner ends a taint."""
+    """Whichever side has changed since the two agreed is right. Only its owner ends a taint."""
     checkpoint, here = checkpoint_of(node), node.chassis.cordon is not None
     if seen is None:
         checkpoint.is_cordoned = False
