@@ -93,6 +93,7 @@ MOONCAKE = [
     ("name", "data"),
     [
         ("excel.csv", ("\ufeff" + CSV.replace(",", ";").replace("\n", "\r\n")).encode()),
+        ("exponent.csv", CSV.replace("1500", "1.5E+03").encode()),
         ("wide.csv", CSV.replace(",", "\t").encode("utf-16")),
         ("mooncake.jsonl", "\n".join(map(json.dumps, MOONCAKE)).encode()),
         (

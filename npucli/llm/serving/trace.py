@@ -23,6 +23,7 @@ _TIME_UNITS_US = {"times": 1e6, "timems": 1e3, "timestampms": 1e3, "time": 1e6, 
 # Mooncake's traces count milliseconds, and name each stretch of so many tokens of a prompt.
 _MOONCAKE_KEY, _MOONCAKE_TOKENS = "inputlength", 512
 _MAX_TOKENS = 1 << 24
+_COUNT = re.compile(r"[0-9]+(\.0+|(\.[0-9]+)?[eE]\+?[0-9]+)?")
 # As seconds since 1970 this is the year 5138, so a larger time counts milliseconds.
 _MOST_SECONDS = 1e11
 _EXPECTED = "Each request needs time_s, prompt_tokens and output_tokens."
@@ -42,7 +43,7 @@ def _json_rows(path: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
 
 def _tokens(row: Mapping[str, Any], names: tuple[str, ...], what: str) -> int:
     text = str(next((row[name] for name in names if name in row), ""))
-    if not re.fullmatch(r"[0-9]{1,8}(\.0+)?", text) or float(text) > _MAX_TOKENS:
+    if not _COUNT.fullmatch(text) or float(text) > _MAX_TOKENS or float(text) % 1:
         raise ValueError(f"{what} is {text[:40]!r}, not a count" if text else f"{what} is missing")
     return int(float(text))
 
