@@ -31,7 +31,8 @@ def aimed(advice: str, devices: list[int]) -> str:
     """Put the devices into the commands that advice quotes, so that they can be pasted."""
     import re
 
-    needing = r"repair \w+|fw-load|fw rollback|diag|mem map|set mounted on|reset|isolate"
+    needing = r"repair (?:fan|link|optic|supply|card)|"
+    needing += r"fw-load|fw rollback|diag|mem map|set mounted on|reset|isolate"
     return re.sub(f"`(npu (?:{needing}))`", rf"`\1 -i {ranges(devices)}`", advice)
 
 
@@ -40,8 +41,18 @@ def at_node(advice: str, node: str) -> str:
     import re
 
     quoted = f"'{node}'" if "[" in node else node
-    about_one = r"npu (?:[^`]* -i [^`]+|reboot|set [^`]+|nodes power \w+|mem list)"
+    about_one = r"npu (?:[^`]* -i [^`]+|reboot|set [^`]+|mem list|repair board|"
+    about_one += r"nodes (?:power \w+|clean|restart-service \S+))"
     return re.sub(f"`(?![^`]*--node)({about_one})`", rf"`\1 --node {quoted}`", advice)
+
+
+def at_place(advice: str, place: str) -> str:
+    """Put a switch or a rack into the commands that advice quotes."""
+    import re
+
+    option = "--rack" if place.startswith("rack") else "--switch"
+    about_one = "npu (?:repair (?:switch|cooling|power)|fabric balance)"
+    return re.sub(f"`({about_one})`", rf"`\1 {option} {place}`", advice)
 
 
 def device_label(device: int, card: int, chip: int, bus_id: str | None) -> str:

@@ -62,6 +62,11 @@ class Variant(Struct, frozen=True, kw_only=True):
     can_be_permanent: bool = False
     permanent_recurs_us: Annotated[int, Meta(ge=1_000_000)] | None = None
 
+    @property
+    def spreads(self) -> bool:
+        """Whether it reaches past one device."""
+        return self.at != "device" or self.leaf_effects != Effects()
+
 
 class Fault(Struct, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1, max_length=64)]

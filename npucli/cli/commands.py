@@ -7,6 +7,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "See": {
         "info": ("devices.info:info", "Show the devices, their readings and processes."),
         "nodes": ("devices.nodes:nodes", "List, cordon, drain and power the nodes."),
+        "fabric": ("devices.fabric:fabric", "Show the switches and racks between the nodes."),
         "errors": ("faults.errors:errors", "Show, decode and clear hardware events."),
         "health": ("faults.health:health", "Give one verdict, with the next step."),
         "log": ("faults.log:log", "Show the timeline of commands and events."),
@@ -34,7 +35,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "isolate": ("devices.maintenance:isolate", "Keep new work off a device, or undo that."),
         "reset": ("devices.maintenance:reset", "Reset devices, with their HCCS group."),
         "reboot": ("devices.maintenance:reboot", "Reboot the simulated server."),
-        "repair": ("devices.maintenance:repair", "Mend a fan, link or supply, or swap a card."),
+        "repair": ("devices.maintenance:repair", "Mend or replace a part, from a fan to a switch."),
         "ticket": ("devices.ticket:ticket", "Ask for a technician, and see what was found."),
         "set": ("devices.settings:set_", "Set a power cap, core mask, ECC or version."),
         "close": ("devices.maintenance:close", "Free a device and unload its firmware."),

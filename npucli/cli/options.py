@@ -134,6 +134,22 @@ def device_option(default: Default = "all", *, one: bool = False) -> Callable[[F
     return decorate
 
 
+def place_options(function: F) -> F:
+    """Add --switch and --rack, and pass the one that is given as `place`."""
+
+    @click.option("--switch", metavar="NAME", help="A leaf or a spine of `npu fabric`.")
+    @click.option("--rack", metavar="NAME", help="A rack of `npu fabric`.")
+    @wraps(function)
+    def placing(*args: Any, switch: str | None, rack: str | None, **kwargs: Any) -> Any:
+        if switch is not None and rack is not None:
+            raise click.UsageError("Give --switch or --rack, not both.")
+        if rack is not None and rack.isdecimal():
+            rack = f"rack-{rack}"
+        return function(*args, place=rack if switch is None else switch, **kwargs)
+
+    return placing  # type: ignore[return-value]
+
+
 def require_alone(option: str, *, beside: tuple[str, ...] = ()) -> None:
     """Refuse whatever `option` would ignore: every parameter that was given, but those `beside`."""
     context = click.get_current_context()

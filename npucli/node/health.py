@@ -31,6 +31,14 @@ def verdict_on(node: Node, device: int) -> Verdict:
     return Verdict(device, *found, node.name)
 
 
+def link_step(node: Node) -> str | None:
+    """What to do about a port that is down, where its cable is not the first suspect."""
+    devices = node.select(None)
+    if devices[1:] and not any(map(node.has_link, devices)):
+        return "Every port of the node is down, so look at its switch first: `npu fabric`."
+    return None
+
+
 def _concerns(node: Node, device: int) -> Iterator[tuple[Health, str, str | None]]:
     """All that could be said of a device. Among equals, the first is the most telling."""
     record, sensors = node.sip.devices[device], node.driver.sensors(device, node.now_us)
@@ -38,10 +46,15 @@ def _concerns(node: Node, device: int) -> Iterator[tuple[Health, str, str | None
     if record.state == "ready" and not node.system.has_driver:
         step = f"Build it: `npu set driver-version {node.driver.version}`."
         yield "Critical", f"kernel {node.system.kernel} has no driver", step
+    if record.state == "off" and node.chassis.outages:
+        step = "See whether its whole rack is dark: `npu fabric`. If not, `npu repair board`."
+        yield "Critical", "it has no power", step
     if record.state == "lost":
         yield "Critical", "it is lost", admission.next_step("lost", device)
     for meaning in (meaning for meaning in active if meaning.severity):
-        yield reporting.health_of(meaning.severity), meaning.label, aimed(meaning.advice, [device])
+        step = link_step(node) if meaning.name == "LINK_DOWN" else None
+        step = step or aimed(meaning.advice, [device])
+        yield reporting.health_of(meaning.severity), meaning.label, step
     if record.state != "ready":
         level: Health = "Critical" if record.state in ("halted", "off") else "Warning"
         yield level, f"it is {record.state}", admission.next_step(record.state, device)

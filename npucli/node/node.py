@@ -7,6 +7,7 @@ from typing import TypeVar
 from npucli.catalog.servers import Definition
 from npucli.driver.device import Driver
 from npucli.driver.state import Hardware
+from npucli.errors import NotReady
 from npucli.node import addressing, selection
 from npucli.node.selection import Which
 from npucli.node.state import Chassis, Workshop
@@ -69,6 +70,11 @@ class Node:
             return "off"
         return "rebooting" if (self.chassis.boots_us or 0) > self.now_us else "up"
 
+    def require_up(self) -> None:
+        if self.state != "up":
+            hint = "Wait for it, or switch it on."
+            raise NotReady("node_down", f"{self.name} is {self.state}.", hint)
+
     def record(self, event: Event, devices: Iterable[int], message: str) -> None:
         """Write in the journal. A command is the caller's."""
         actor = self._actor if event.journal_kind == "command" else None
@@ -76,6 +82,11 @@ class Node:
 
     def port_settings(self, device: int) -> dict[str, str]:
         return addressing.planned(self.number, device) | self.driver.link(device).settings
+
+    def has_link(self, device: int) -> bool:
+        """Whether the leaf sees the chip's port."""
+        is_there = not self.chassis.is_off and self.driver.is_on_bus(device)
+        return is_there and self.driver.link(device).rate > 0
 
     def listed_address(self, device: int) -> str:
         """The port's address as the rank table has it."""

@@ -41,7 +41,7 @@ def begin_reset(node: Node, devices: list[int]) -> None:
 
 def require_power(node: Node) -> None:
     if node.chassis.outages:
-        hint = "See whether its whole rack is dark: `npu fabric`."
+        hint = "See whether its whole rack is dark (`npu fabric`). If not, `npu repair board`."
         raise NotReady("no_power", f"{node.name} has no power, and its BMC does not answer.", hint)
 
 

@@ -1,5 +1,6 @@
 """What the journal says that a caller did. Grading, logs and the faces read these."""
 
+from npucli.catalog.effects import Remedy
 from npucli.node.state import Part
 from npucli.store.journal import Command
 
@@ -96,6 +97,17 @@ class Released(Command, frozen=True, tag="release"):
 class Repaired(Command, frozen=True, tag="repair"):
     part: Part
     force: bool
+
+
+class WorkedOn(Command, frozen=True, tag="work"):
+    """A remedy for a whole node, or for the switch, rack or storage that is the `place`."""
+
+    remedy: Remedy
+    place: str | None = None
+
+
+class DiskCleaned(Command, frozen=True, tag="clean"):
+    pass
 
 
 class SettingChanged(Command, frozen=True, tag="set"):

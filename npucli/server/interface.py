@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from npucli.server.operations.contexts import ContextOperations
     from npucli.server.operations.devices import DeviceOperations
     from npucli.server.operations.errors import ErrorOperations
+    from npucli.server.operations.fabric import FabricOperations
     from npucli.server.operations.faults import FaultOperations
     from npucli.server.operations.firmware import FirmwareOperations
     from npucli.server.operations.health import HealthOperations
@@ -62,6 +63,7 @@ class Server(ABC):
     contexts: "Group[ContextOperations]" = Group("ContextOperations")
     devices: "Group[DeviceOperations]" = Group("DeviceOperations")
     errors: "Group[ErrorOperations]" = Group("ErrorOperations")
+    fabric: "Group[FabricOperations]" = Group("FabricOperations")
     faults: "Group[FaultOperations]" = Group("FaultOperations")
     firmware: "Group[FirmwareOperations]" = Group("FirmwareOperations")
     health: "Group[HealthOperations]" = Group("HealthOperations")

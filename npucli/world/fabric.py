@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from npucli.catalog.topology import Place, Tier
-from npucli.errors import NotFound
+from npucli.errors import BadInput, NotFound
 from npucli.interconnect import Network
 from npucli.node.node import Node
 from npucli.text import counted
@@ -27,6 +27,14 @@ def place_named(world: World, name: str, *tiers: Tier) -> Place:
     known = (f"{t}-0" + f" to {t}-{n - 1}" * (n > 1) for t, n in counts.items() if n)
     hint = f"This world of {counted(world.node_count, 'node')} has {', '.join(known)}."
     raise NotFound("no_such_place", f"There is no {' or '.join(tiers)} {name[:80]!r}.", hint)
+
+
+def require_only(world: World, tier: Tier) -> None:
+    """A place can be left unsaid only where there is no other."""
+    if world.topology.count(tier, world.node_count) > 1:
+        option = "--rack" if tier == "rack" else "--switch"
+        hint = f"Add {option} {tier}-0, or another that `npu fabric` lists."
+        raise BadInput("place_needed", f"This world has more than one {tier}: name it.", hint)
 
 
 def nodes_at(world: World, place: Place) -> range:

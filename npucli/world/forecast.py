@@ -40,10 +40,12 @@ def symptom_due(world: Simulation, node: Node, cause: Cause) -> int | None:
 
 def _narrowed(world: Simulation, node: Node, cause: Cause) -> Simulation:
     """A draft in which only the cause's device and the jobs on it move."""
-    jobs = _jobs_on(world, node, cause.device)
+    jobs, moving = _jobs_on(world, node, cause.device), [*registry.struck_causes(node), cause]
     scope = sorted(
         {cause.device, *(device for job in jobs for device in job.devices_on(node.number))}
     )
+    if any(each.variant.spreads for each in moving):
+        scope, jobs = node.select(None), registry.jobs_of(world, node)
     future = world.draft()
     future.queue = future.tables.queue = Queue(None)
     # Copying a board costs as much as moving it, and those out of scope are never changed.
@@ -57,7 +59,7 @@ def _narrowed(world: Simulation, node: Node, cause: Cause) -> Simulation:
     future.queue.set(("node", node.number, 0), world.now_us)
     for job in jobs:
         future.queue.set(("job", WORLD, job.number), world.now_us)
-    for other in [*registry.struck_causes(node), cause]:
+    for other in moving:
         if other.device in scope and other.number in registry.cause_index(node).devices:
             registry.schedule_cause(twin, other)
     return future
@@ -74,7 +76,7 @@ def _sign(world: World, node: Node, cause: Cause) -> Callable[[], bool]:
         on_device = _jobs_on(world, node, device)
         if linked:
             on_device = [job for job in on_device if job.rank_count > 1]
-        if not any(job.is_live for job in on_device):
+        if not any(job.is_live for job in on_device) or any(j.awaits_storage for j in on_device):
             return True
         return any(job.state == "failed" and (job.ended_us or 0) >= now_us for job in on_device)
 

@@ -224,7 +224,7 @@ def require_effect(node: Node, cause: Cause) -> None:
 def _supersede(node: Node, new: Cause) -> None:
     """A repeat of a fault that only raises events takes the old one's place."""
     effects = new.variant.effects
-    if new.variant.at != "device" or new.variant.leaf_effects != Effects():
+    if new.variant.spreads:
         return
     if not effects.raises or effects.memory not in (None, "single-bit"):
         return

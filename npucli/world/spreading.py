@@ -42,6 +42,8 @@ def withdraw(world: World, node: Node, cause: Cause) -> None:
 
 
 def _reach(world: World, node: Node, cause: Cause) -> Iterator[tuple[Node, int, Effects]]:
+    if not cause.variant.spreads:
+        return
     variant, nodes, effects = cause.variant, nodes_of(world, node, cause), cause.variant.effects
     if variant.at == "device":
         nodes = fabric.nodes_at(world, world.topology.place_of("leaf", node.number))

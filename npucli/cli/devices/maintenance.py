@@ -1,13 +1,12 @@
 """The commands that disrupt: reset, reboot, close, isolate and repair."""
 
-from typing import get_args
-
 import click
 
+from npucli.catalog.effects import PARTS, Remedy
 from npucli.cli.base import App, command
-from npucli.cli.options import device_option, yes_option
+from npucli.cli.options import device_needed, device_option, place_options, yes_option
 from npucli.errors import NotReady
-from npucli.node.state import Part
+from npucli.node.state import PART_OF, Part
 from npucli.nodesets import compress
 from npucli.server import Which
 from npucli.server.operations.maintenance import Outcome
@@ -146,20 +145,47 @@ def isolate(app: App, devices: Which, reason: str | None, undo: bool) -> None:
 
 
 @command()
-@click.argument("part", type=click.Choice(get_args(Part), case_sensitive=False))
-@device_option("required")
+@click.argument("part", type=click.Choice(PARTS, case_sensitive=False), metavar="PART")
+@device_option("unset")
+@place_options
 @force_option
 @yes_option
-def repair(app: App, part: Part, devices: Which, force: bool, yes: bool) -> None:
-    """Fix the cooling (fan), reseat the link, or replace the supply or the card.
+def repair(
+    app: App, part: Remedy, devices: Which | tuple[()], place: str | None, force: bool, yes: bool
+) -> None:
+    """Mend or replace a part, whether or not it is broken.
 
-    Only a new card needs the device idle, and asks first. It has new lifetime counters. A chip
-    that has halted still needs a reset after the other repairs.
+    Of a device (-i): fan, link (reseat it), optic (clean it), supply or card. Of a node: board.
+    Shared by nodes: switch, a rack's cooling or power, and the storage.
+
+    Only a new card or board needs the devices idle, and asks first. A new card has new lifetime
+    counters. A chip that has halted still needs a reset after the other repairs.
 
     Examples:
         npu repair fan -i 3
         npu repair card -i 3 --yes
+        npu repair switch --switch leaf-0
     """
+    is_shared = part != "board" and part not in PART_OF
+    if place is not None and not is_shared:
+        raise click.UsageError(f"A {part} belongs to no switch or rack.")
+    if part in PART_OF:
+        if isinstance(devices, tuple):
+            raise device_needed()
+        _repair_devices(app, PART_OF[part], devices, force, yes)
+    elif devices != ():
+        raise click.UsageError(f"The {part} belongs to no one device: drop -i.")
+    elif is_shared:
+        from npucli.cli.devices.fabric import say_done
+
+        app.show(app.server.fabric.work(part, place), say_done)
+    else:
+        what = app.nodes_named() if app.is_cluster else "the simulated server"
+        app.confirm(f"Replace the mainboard of {what}?", yes)
+        show_outcome(app, app.server.maintenance.replace_board(force=force))
+
+
+def _repair_devices(app: App, part: Part, devices: Which, force: bool, yes: bool) -> None:
     maintenance = app.server.maintenance
     if part == "card":
         scope = maintenance.card_scope(devices, force=force)

@@ -115,3 +115,26 @@ def power(app: App, switch: str, yes: bool) -> None:
     if switch == "off":
         app.confirm(f"Power {app.nodes_named()} off, ending all work there?", yes)
     app.show(app.server.nodes.power(switch == "on"), _draw)
+
+
+@command(nodes)
+def clean(app: App) -> None:
+    """Free the nodes' disks of old logs and scratch files.
+
+    Examples:
+        npu nodes clean --node node-0
+    """
+    app.show(app.server.nodes.clean(), _draw)
+
+
+@command(nodes)
+@click.argument("unit")
+def restart_service(app: App, unit: str) -> None:
+    """Restart a service, as `systemctl restart` does in `npu shell`.
+
+    Examples:
+        npu nodes restart-service rsyslog --node node-0
+    """
+    for name in app.server.nodes.targets():
+        app.server.on(name).system.control(unit.removesuffix(".service"), "restart")
+    app.show(app.server.nodes.query(), _draw)

@@ -4,10 +4,11 @@ import re
 
 import click
 
+from npucli.catalog.ports import KEYS
 from npucli.cli.base import App, command, group
 from npucli.cli.devices.maintenance import show_outcome
 from npucli.cli.options import device_option, parse_numbers
-from npucli.errors import BadInput
+from npucli.errors import BadInput, suggest
 from npucli.server import Which
 from npucli.server.operations.settings import Changed
 
@@ -81,6 +82,38 @@ def mounted(app: App, devices: Which) -> None:
         npu set mounted on -i 3
     """
     _show(app, app.server.settings.mount(devices))
+
+
+@command(set_)
+@click.argument("settings", nargs=-1, required=True, metavar="KEY=VALUE...")
+@device_option()
+def port(app: App, settings: tuple[str, ...], devices: Which) -> None:
+    """Set up RoCE ports, as hccn_tool does. The value `auto` is the one that was planned.
+
+    The keys are address, netmask, gateway, netdetect, mtu, tls, fec and roce_port.
+
+    Examples:
+        npu set port tls=0 mtu=auto
+        npu set port netdetect=auto -i 3
+    """
+    values = {}
+    for key, _, value in (setting.lower().partition("=") for setting in settings):
+        if (key := key.strip().replace("-", "_")) not in KEYS or not value:
+            hint = f"{suggest(key, KEYS)}Give KEY=VALUE. The keys are {', '.join(KEYS)}."
+            raise BadInput("bad_setting", f"{key[:80]!r} sets nothing on a port.", hint)
+        values[key] = value.strip()
+    _show(app, app.server.settings.port(devices, values))
+
+
+@command(set_)
+@click.argument("how", type=click.Choice(["auto"], case_sensitive=False), expose_value=False)
+def rank_table(app: App) -> None:
+    """Write a node's part of the rank table again, from the addresses that its chips have.
+
+    Examples:
+        npu set rank-table auto
+    """
+    _show(app, app.server.settings.rank_table())
 
 
 @command(set_)

@@ -13,12 +13,13 @@ from npucli.cli.options import (
     Number,
     device_needed,
     device_option,
+    place_options,
     require_alone,
 )
 from npucli.nodesets import compress
 from npucli.server import Which
 from npucli.server.operations.faults import CauseInfo, CauseList, InjectionReport
-from npucli.text import aimed, at_node, device_label, plain, ranges
+from npucli.text import aimed, at_node, at_place, device_label, plain, ranges
 from npucli.units import parse_duration, short_time
 from npucli.world.injection import find_fault
 
@@ -30,6 +31,7 @@ def _kinds(context: click.Context, parameter: click.Parameter, typed: str) -> li
 @command()
 @click.argument("kind", required=False, shell_complete=_kinds)
 @device_option("unset")
+@place_options
 @click.option("--variant", metavar="NAME", help="Which form of the fault.")
 @click.option("--count", type=COUNT, metavar="N", help="How many errors, cells, cores or tries.")
 @click.option("--after", type=DURATION, default=0, help="Strike after this much simulated time.")
@@ -43,6 +45,7 @@ def inject(
     app: App,
     kind: str | None,
     devices: Which | tuple[()],
+    place: str | None,
     variant: str | None,
     count: int | None,
     after: int,
@@ -55,7 +58,8 @@ def inject(
 ) -> None:
     """Inject a fault. It has a hidden cause, hurts the jobs on the device, and stays until cured.
 
-    KIND is one from --list, a real event id, a raw status word, or a TOML file of your own.
+    KIND is one from --list, a real event id, a raw status word, or a TOML file of your own. A fault
+    of a whole node, a switch or a rack needs no -i.
 
     Examples:
         npu inject --list
@@ -63,6 +67,7 @@ def inject(
         npu inject overheat -i 2 --after 5m
         npu inject power-fault --variant supply -i 1
         npu inject 80E18005 -i 0
+        npu inject switch-down --switch leaf-0
     """
     if listing:
         require_alone("--list", beside=("kind",))
@@ -77,11 +82,16 @@ def inject(
         return
     if kind is None:
         raise click.UsageError("Name a KIND. `npu inject --list` explains them.")
+    fault = load_fault(kind) if is_path(kind) else kind
     if isinstance(devices, tuple):
-        raise device_needed()
+        variants = (find_fault(fault) if isinstance(fault, str) else fault).variant
+        if place is None and all(each.at == "device" for each in variants):
+            raise device_needed()
+        devices = None
     report = app.server.faults.inject(
-        load_fault(kind) if is_path(kind) else kind,
+        fault,
         devices,
+        place=place,
         variant=variant,
         count=count,
         after_us=after,
@@ -99,13 +109,18 @@ def _draw_report(report: InjectionReport, is_cluster: bool) -> None:
     first, lines = report.injected[0], dict[str, list[str]]()
     for fault in report.injected:
         where = device_label(fault.device, fault.card, fault.chip, fault.bus_id)
-        done = f"{'Injected' if fault.struck else 'Armed'} {fault.kind} on {where}"
-        lines.setdefault(plain(done), []).append(fault.node)
-    said = [f"{done}{f' of {compress(nodes)}' * is_cluster}." for done, nodes in lines.items()]
+        done = f"{'Injected' if fault.struck else 'Armed'} {fault.kind} on"
+        done += f" {where}{' of' * is_cluster}" if fault.at == "device" else ""
+        lines.setdefault(plain(done), []).append(fault.place or fault.node)
+    is_named = is_cluster or first.at != "device"
+    said = [f"{done}{f' {compress(names)}' * is_named}." for done, names in lines.items()]
     cure = aimed(first.cure, list(dict.fromkeys(fault.device for fault in report.injected)))
-    if is_cluster:
+    if first.place:
+        cure = at_place(cure, first.place)
+    elif is_cluster:
         cure = at_node(cure, compress(dict.fromkeys(fault.node for fault in report.injected)))
     pairs = [("Expect", first.symptom), ("Shows", _when(report)), ("Cure", cure)]
+    pairs[1:1] = [("Decoy", first.decoy)] if first.decoy else []
     draw("\n".join(said), fields(pairs))
 
 
@@ -113,6 +128,8 @@ def _when(report: InjectionReport) -> str:
     """When the symptom has shown on all of the devices where it will."""
     unseen = [fault.device for fault in report.injected if fault.advance is None]
     needs = "load (`npu job start`)" + " or a longer --for" * bool(report.injected[0].ends_at)
+    if report.injected[0].shows_as == "job-start":
+        return "when a job next starts on this node and others (`npu job start NAME --nodes N`)"
     if len(unseen) == len(report.injected):
         return f"not as things stand: it needs {needs}"
     longest = max((fault.advance or "0s" for fault in report.injected), key=parse_duration)
@@ -133,7 +150,9 @@ def _draw_kinds(kinds: list[Fault]) -> None:
             forever = " With --permanent, only a new card." * (
                 variant.can_be_permanent and variant.cured_by != "card"
             )
-            pairs += [("  Follows", variant.symptom), ("  Cure", variant.cure + forever)]
+            pairs.append(("  Follows", variant.symptom))
+            pairs += [("  Decoy", variant.decoy)] if variant.decoy else []
+            pairs.append(("  Cure", variant.cure + forever))
         draw(Text.assemble((plain(fault.name), "bold"), f": {plain(fault.summary)}"))
         draw(fields(pairs))
         click.echo()
@@ -149,7 +168,13 @@ def _draw_causes(result: CauseList, is_cluster: bool) -> None:
     from npucli.cli.render import device_table, draw
 
     rows = [
-        (c.node, (c.device, c.kind, c.variant, _state(c), short_time(c.ends_at) or "when cured"))
+        (
+            c.place or c.node,
+            (
+                c.device if c.at == "device" else c.at,
+                *(c.kind, c.variant, _state(c), short_time(c.ends_at) or "when cured"),
+            ),
+        )
         for c in result.causes
     ]
     headers = [">ID", "~Kind", "Variant", "~State", "Ends"]

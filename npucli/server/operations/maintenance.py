@@ -88,6 +88,7 @@ class MaintenanceOperations(Operations):
         """Reboot the server, which ends all work on it."""
 
         def act(world: World, node: Node) -> tuple[Targets, Pending]:
+            repairs.require_power(node)
             everything = node.select(None)
             node.record(events.Rebooted(), everything, "rebooted the server")
             jobs.end_all(world, node, "the server was rebooted")
@@ -149,18 +150,33 @@ class MaintenanceOperations(Operations):
 
     @operation(Role.OPERATOR)
     def repair(self, part: Part, devices: Which, *, force: bool = False) -> Outcome:
-        """Fix the cooling, reseat the link, or replace the supply or the card."""
+        """Fix the cooling, reseat the link, clean its optic, or replace the supply or the card."""
         if part not in get_args(Part):
             hint = f"Choose {', '.join(get_args(Part))}."
             raise BadInput("bad_part", f"{part!r} is not a part.", hint)
 
         def act(world: World, node: Node) -> tuple[Targets, Pending]:
             scope = _card_scope(node, devices, force) if part == "card" else node.select(devices)
-            if part == "link" and not node.definition.chip.links.network_port:
-                message = f"A {node.definition.chip.name} has no link to reseat."
+            if part in ("link", "optic") and not node.definition.chip.links.network_port:
+                message = f"A {node.definition.chip.name} has no network port."
                 raise BadInput("bad_part", message, "See `npu health` for what is wrong.")
             node.record(events.Repaired(part, force), scope, f"repaired: {part}")
             return Targets(scope), until(repairs.begin_repair(node, part, scope))
+
+        return perform_timed(self, "the repair", act)
+
+    @operation(Role.OPERATOR)
+    def replace_board(self, *, force: bool = False) -> Outcome:
+        """Replace the mainboard. The cards move to the new one, and the node starts."""
+        from npucli.world import mending
+
+        def act(world: World, node: Node) -> tuple[Targets, Pending]:
+            everything = node.select(None)
+            if not force:
+                admission.require_idle(node.sip, everything, _FORCE)
+            node.record(events.WorkedOn("board"), everything, "replaced the mainboard")
+            done = until(mending.replace_board(world, node))
+            return Targets(everything), while_any([done, while_working(node, everything)])
 
         return perform_timed(self, "the repair", act)
 

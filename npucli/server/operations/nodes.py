@@ -18,7 +18,9 @@ from npucli.units import SECOND, format_time
 from npucli.world.simulation import Simulation
 from npucli.world.world import World
 
-_SCHEDULER_US = 1 * SECOND  # ours
+# These times are ours.
+_SCHEDULER_US = 1 * SECOND
+_CLEAN_US = 30 * SECOND
 
 
 class NodeInfo(Summary, frozen=True, kw_only=True):
@@ -122,6 +124,7 @@ class NodeOperations(Operations):
         from npucli.world import jobs
 
         def act(world: World, node: Node) -> int:
+            repairs.require_power(node)
             if on and node.chassis.is_off:
                 node.record(events.PoweredOn(), node.select(None), f"powered {node.name} on")
                 return repairs.begin_boot(node)
@@ -132,6 +135,18 @@ class NodeOperations(Operations):
             return world.now_us
 
         return self._each("the boot", act)
+
+    @operation(Role.OPERATOR)
+    def clean(self) -> NodeList:
+        """Free the nodes' disks of old logs and scratch files."""
+
+        def act(world: World, node: Node) -> int:
+            node.require_up()
+            node.system.disk_lacks = None
+            node.record(events.DiskCleaned(), [], "deleted old logs and scratch files")
+            return world.now_us + _CLEAN_US
+
+        return self._each("the cleaning", act)
 
     def _each(self, what: str, act: Callable[[World, Node], int]) -> NodeList:
         """`act` says when its work on a node is over."""

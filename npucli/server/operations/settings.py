@@ -5,12 +5,14 @@ from collections.abc import Callable
 from npucli.catalog.versions import TorchStack, check_version, load_software, torch_for
 from npucli.driver import defects, heat
 from npucli.errors import BadInput
+from npucli.node import addressing, repairs
 from npucli.node.node import Node
 from npucli.node.selection import Which
 from npucli.server import events
 from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
 from npucli.server.operations.maintenance import Outcome, Targets, perform_timed, targets
+from npucli.server.operations.ports import configure
 from npucli.server.transactions import Pending, until
 from npucli.sip import admission
 from npucli.sip.lifecycle import OUT_OF_REACH
@@ -76,6 +78,27 @@ class SettingOperations(Operations):
         return self._set("mounted", "on", devices, apply)
 
     @operation(Role.OPERATOR)
+    def port(self, devices: Which, values: dict[str, str]) -> Changed:
+        """Set up RoCE ports, as hccn_tool does. The value `auto` is the one that was planned."""
+
+        def apply(node: Node, device: int) -> None:
+            usual = addressing.planned(node.number, device)
+            own = {k: usual.get(k, v) if v == "auto" else v for k, v in values.items()}
+            configure(node, device, own)
+
+        told = " ".join(f"{key}={value}" for key, value in values.items())
+        return self._set("port", told, devices, apply)
+
+    @operation(Role.OPERATOR)
+    def rank_table(self) -> Changed:
+        """List each chip in the rank table by the address that it has now."""
+
+        def apply(node: Node, device: int) -> None:
+            node.system.rank_table[device] = node.port_settings(device)["address"]
+
+        return self._set("rank-table", "auto", None, apply)
+
+    @operation(Role.OPERATOR)
     def driver_version(self, version: str) -> Changed:
         """Install a driver. Firmware or a toolkit that does not accept it then fails."""
         version = check_version(version)
@@ -84,6 +107,7 @@ class SettingOperations(Operations):
             hint = "A driver cannot be replaced while it is in use: stop that work first."
             admission.require_idle(node.sip, node.select(None), hint, buffers_count=False)
             node.driver.set_version(version)
+            repairs.build_driver(node)
             return version
 
         return self._install("driver-version", install)
@@ -151,6 +175,7 @@ class SettingOperations(Operations):
 
         def act(world: World, node: Node) -> tuple[Targets, Pending]:
             nonlocal value
+            node.require_up()
             value = install(node)
             node.record(events.SettingChanged(setting, value), [], f"set {setting} to {value}")
             return Targets(node.select(None)), until(node.now_us + _INSTALL_US)

@@ -50,6 +50,10 @@ class Service(Struct, frozen=True, kw_only=True):
 class SystemStatus(Struct, frozen=True, kw_only=True):
     booted_us: int
     driver_loaded: bool
+    kernel: str
+    # A service that has taken nearly all of the memory, and what the disk has run out of.
+    swollen: str | None
+    disk_lacks: Literal["space", "inodes"] | None
     services: list[Service]
 
 
@@ -96,8 +100,14 @@ class SystemOperations(Operations):
                 )
                 for unit, description in SERVICES.items()
             ]
-            loaded = node.driver.is_loaded
-            return SystemStatus(booted_us=booted_us, driver_loaded=loaded, services=services)
+            return SystemStatus(
+                booted_us=booted_us,
+                driver_loaded=node.driver.is_loaded,
+                kernel=node.system.kernel,
+                swollen=node.system.swollen,
+                disk_lacks=node.system.disk_lacks,
+                services=services,
+            )
 
     @operation(Role.OPERATOR)
     def control(self, unit: str, action: Action) -> None:
@@ -113,6 +123,7 @@ class SystemOperations(Operations):
                 listed[:] = sorted({*listed, unit} if is_listed else {*listed} - {unit})
                 if listed is system.stopped:
                     system.changed_us[unit] = node.now_us
+                    system.swollen = None if system.swollen == unit else system.swollen
                 node.record(_EVENTS[action](unit), [], f"systemctl {action} {unit}")
 
     @operation(Role.OPERATOR)
@@ -122,6 +133,10 @@ class SystemOperations(Operations):
         def begin(world: World) -> Pending:
             node = _running(self.local.one_node(world))
             devices = node.select(None)
+            if loaded and not node.system.has_driver:
+                message = f"The driver was not built for kernel {node.system.kernel}."
+                hint = f"Install it again: `npu set driver-version {node.driver.version}`."
+                raise NotReady("no_driver", message, hint)
             if loaded and not node.driver.is_loaded:
                 node.record(events.DriverLoaded(), devices, "loaded the driver")
                 repairs.begin_reset(node, [d for d in devices if node.driver.is_on_bus(d)])
@@ -187,9 +202,7 @@ class SystemOperations(Operations):
 
 
 def _running(node: Node) -> Node:
-    if node.state != "up":
-        hint = "Wait for it, or switch it on."
-        raise NotReady("node_down", f"{node.name} is {node.state}.", hint)
+    node.require_up()
     return node
 
 

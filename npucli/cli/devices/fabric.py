@@ -1,0 +1,57 @@
+"""`npu fabric`."""
+
+import click
+
+from npucli.cli.base import App, command, group, has_subcommand
+from npucli.nodesets import compress
+from npucli.server.operations.fabric import Done, Layout
+
+
+@group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
+def fabric(app: App) -> None:
+    """Show the switches, racks and super pods, and the nodes of each.
+
+    A node's RoCE ports are cabled to one leaf switch, and every leaf to every spine switch.
+
+    Examples:
+        npu init --nodes 16 --yes && npu fabric
+        npu fabric --node node-0 --json
+    """
+    if not has_subcommand():
+        app.show(app.server.fabric.query(), _draw)
+
+
+def _draw(layout: Layout) -> None:
+    from npucli.cli.render import draw, status, table
+
+    switches = [
+        (s.name, status(s.state), f"{s.ports_up} of {s.ports_total}", compress(s.nodes) or None)
+        for s in layout.switches
+    ]
+    racks = [(r.name, status(r.state), f"{r.inlet_c:g} C", compress(r.nodes)) for r in layout.racks]
+    pods = [(pod.name, compress(pod.nodes)) for pod in layout.pods]
+    draw(
+        table(["Switch", "State", ">Ports up", "~Nodes"], switches),
+        table(["Rack", "Power", ">Inlet air", "~Nodes"], racks),
+        *([table(["Super pod", "~Nodes"], pods)] if pods else []),
+        f"Oversubscription is {layout.oversubscription:g}:1. The storage is {layout.storage}.",
+    )
+
+
+@command(fabric)
+@click.option("--switch", metavar="NAME", help="A leaf or a spine of `npu fabric`.")
+def balance(app: App, switch: str | None) -> None:
+    """Spread a switch's traffic evenly over its uplinks.
+
+    Examples:
+        npu fabric balance --switch leaf-0
+    """
+    app.show(app.server.fabric.work("balance", switch), say_done)
+
+
+def say_done(done: Done) -> None:
+    from npucli.cli.render import draw, took
+
+    what = {"balance": "Balanced", "switch": "Replaced", "storage": "Mended"}
+    said = what.get(done.remedy, f"Mended the {done.remedy} of")
+    draw(f"{said} {compress(done.places)}. {took(done.simulated_s)}")

@@ -1,0 +1,192 @@
+"""The switches, racks and storage between the nodes: seeing them, and working on them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from npucli.catalog.effects import Remedy
+from npucli.catalog.topology import Place, Tier
+from npucli.errors import BadInput
+from npucli.server import events
+from npucli.server.caller import Role
+from npucli.server.operation import Operations, operation
+from npucli.server.transactions import Pending, until, while_any, while_working
+from npucli.units import format_time
+from npucli.world import fabric, registry
+from npucli.world.world import World
+
+State = Literal["up", "down"]
+
+_TIERS: dict[Remedy, tuple[Tier, ...]] = {
+    "switch": ("leaf", "spine"),
+    "balance": ("leaf", "spine"),
+    "cooling": ("rack",),
+    "power": ("rack",),
+    "storage": ("storage",),
+}
+
+
+class Switch(Struct, frozen=True, kw_only=True):
+    name: str
+    tier: Literal["leaf", "spine"]
+    state: State
+    # Those that are cabled to it, which for a spine are none.
+    nodes: list[str]
+    # A leaf's ports to chips, or a spine's to leaves.
+    ports_total: int
+    ports_up: int
+
+
+class Rack(Struct, frozen=True, kw_only=True):
+    name: str
+    state: State
+    nodes: list[str]
+    inlet_c: float
+
+
+class SuperPod(Struct, frozen=True):
+    name: str
+    nodes: list[str]
+
+
+class Layout(Struct, frozen=True, kw_only=True):
+    cluster: str
+    time: str
+    oversubscription: float
+    switches: list[Switch]
+    racks: list[Rack]
+    pods: list[SuperPod]
+    storage: State
+    simulated: bool = True
+
+
+class Done(Struct, frozen=True):
+    remedy: Remedy
+    places: list[str]
+    simulated_s: float
+
+
+class FabricOperations(Operations):
+    subject = "fabric"
+
+    @operation(Role.READER)
+    def query(self) -> Layout:
+        """What the switches and racks report: all, or those of the nodes that were named."""
+        with self.local.look() as world:
+            named = self.local.named_nodes(world)
+            self.local.shows(world, "fabric", named, None)
+            survey = _Survey(world, named)
+            return Layout(
+                cluster=world.name,
+                time=format_time(world.now_us),
+                oversubscription=world.topology.oversubscription,
+                switches=[*map(survey.leaf, survey.places("leaf")), *survey.spines()],
+                racks=list(map(survey.rack, survey.places("rack"))),
+                pods=[SuperPod(pod.name, survey.names(pod)) for pod in survey.places("pod")],
+                storage="up" if fabric.storage_answers(world) else "down",
+            )
+
+    @operation(Role.OPERATOR)
+    def work(self, remedy: Remedy, place: str | None = None) -> Done:
+        """Replace or balance a switch, mend a rack's cooling or power, or mend the storage.
+
+        Without a `place`, it is the leaf or the rack of each node that was named.
+        """
+        from npucli.world import mending
+
+        if remedy not in _TIERS:
+            hint = f"Choose {', '.join(_TIERS)}."
+            raise BadInput("bad_part", f"{remedy!r} is nothing that nodes share.", hint)
+        places: list[Place] = []
+        started_us = 0
+
+        def begin(world: World) -> Pending:
+            nonlocal started_us
+            started_us, pendings = world.now_us, []
+            places[:] = self._places(world, _TIERS[remedy], place)
+            for each in places:
+                message = "balanced" if remedy == "balance" else f"repaired the {remedy} of"
+                world.record(events.WorkedOn(remedy, each.name), f"{message} {each.name}")
+                pendings.append(until(mending.work_on(world, each, remedy)))
+                booting = map(world.node, fabric.nodes_at(world, each) if remedy == "power" else ())
+                pendings += [while_working(node, node.select(None)) for node in booting]
+            return while_any(pendings)
+
+        def finish(world: World) -> Done:
+            return Done(remedy, [each.name for each in places], (world.now_us - started_us) / 1e6)
+
+        return self.local.timed("the repair", begin, finish)
+
+    def _places(self, world: World, tiers: tuple[Tier, ...], name: str | None) -> list[Place]:
+        if name is not None:
+            return [fabric.place_named(world, name, *tiers)]
+        tier, named = tiers[0], self.local.named_nodes(world)
+        if named and (tier == "leaf" or tier == "rack"):
+            return list(dict.fromkeys(world.topology.place_of(tier, node) for node in named))
+        fabric.require_only(world, tier)
+        return [Place(tier, 0)]
+
+
+class _Survey:
+    """It opens only the nodes that are unwell, and one of each rack that may be."""
+
+    def __init__(self, world: World, named: list[int] | None) -> None:
+        self._world, self._rows, self._named = world, world.rows(), named and {*named}
+        self._dead = {place for place, rate in fabric.uplink_rates(world).items() if not rate}
+        self._causes = [cause for _, cause in registry.place_causes(world)]
+
+    def places(self, tier: Tier) -> list[Place]:
+        every = self._world.topology.places(tier, self._world.node_count)
+        return [
+            place
+            for place in every
+            if not self._named or not self._named.isdisjoint(fabric.nodes_at(self._world, place))
+        ]
+
+    def names(self, place: Place) -> list[str]:
+        return [self._rows[number].name for number in fabric.nodes_at(self._world, place)]
+
+    def leaf(self, place: Place) -> Switch:
+        ports = [self._ports(number) for number in fabric.nodes_at(self._world, place)]
+        return Switch(
+            name=place.name,
+            tier="leaf",
+            state="down" if place in self._dead else "up",
+            nodes=self.names(place),
+            ports_total=sum(total for total, _ in ports),
+            ports_up=sum(up for _, up in ports),
+        )
+
+    def _ports(self, number: int) -> tuple[int, int]:
+        node, summary = self._world.node(number), self._rows[number].summary
+        total = summary.devices_total * node.definition.chip.links.network_port
+        if summary.health == "OK" or not total:
+            return total, total
+        return total, sum(map(node.has_link, range(total)))
+
+    def spines(self) -> list[Switch]:
+        topology, count = self._world.topology, self._world.node_count
+        leaves = topology.count("leaf", count)
+        alive = leaves - sum(place.tier == "leaf" for place in self._dead)
+        return [
+            Switch(
+                name=place.name,
+                tier="spine",
+                state="down" if place in self._dead else "up",
+                nodes=[],
+                ports_total=leaves,
+                ports_up=0 if place in self._dead else alive,
+            )
+            for place in topology.places("spine", count)
+        ]
+
+    def rack(self, place: Place) -> Rack:
+        first = self._world.node(fabric.nodes_at(self._world, place)[0])
+        here = [cause.variant for cause in self._causes if cause.place == place]
+        rise_c = sum(variant.effects.inlet_rise_c for variant in here)
+        return Rack(
+            name=place.name,
+            state="down" if any(variant.host == "blackout" for variant in here) else "up",
+            nodes=self.names(place),
+            inlet_c=first.definition.chip.thermal.inlet_c + rise_c,
+        )
