@@ -13,6 +13,9 @@ from npucli.llm.training.run import ITEM_BYTES, Run
 
 # The backward pass over the forward one. Fused attention works out its scores again.
 _ATTENTION_BACKWARD, _VECTOR_BACKWARD = 2.5, 2
+# For each logit, the loss's fp32 passes: the cast, peak, shift, exponential, sum and quotient, and
+# then the gradient and its cast.
+_LOSS_BYTES = 6 + 4 + 8 + 8 + 4 + 8 + 8 + 6
 # For each parameter, Adam reads and writes its state, reads the gradient twice (once to clip it),
 # clears that, and writes the weight.
 _UPDATE_BYTES = 2 * OPTIMIZER_BYTES + 4 * ITEM_BYTES
@@ -81,6 +84,8 @@ def _block_pass(run: Run, block: Block) -> _Pass:
     attention *= overheads.attention_factor
     vector = overheads.vector_factor * forward.vector_us(block, tokens, 1 / run.layout.tp)
     once = products + attention + vector + overheads.block_us / 3
+    if block.kind == "head":
+        once += run.hardware.kernels.vector_us(tokens * block.matrices[-1].outputs * _LOSS_BYTES)
     back = gradients + _ATTENTION_BACKWARD * attention + _VECTOR_BACKWARD * vector
     recompute = "none" if block.kind in ("embedding", "head") else recipe.recompute
     links = overheads.exposed_share * forward.links_us(block, tokens)
