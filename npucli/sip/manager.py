@@ -26,7 +26,7 @@ class Sip:
         counters = tables.documents.get(WORLD, "counters", Counters)
         blocks = tables.blocks(driver.node)
         self.memory = Memory(self.definition, self.state, counters, blocks, tables.contents)
-        self.processes = Processes(self.state, self.memory)
+        self.processes = Processes(self.state, self.memory, now_us)
         self.now_us = now_us
         self._tables = tables
 

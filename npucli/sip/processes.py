@@ -1,5 +1,7 @@
 """The processes on the devices: what each holds, and what becomes of it when one ends."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from npucli.driver.physics import PAGE_BYTES
@@ -10,15 +12,18 @@ from npucli.sip.state import Management, Process, ProcessKind
 
 
 class Processes:
-    def __init__(self, state: Management, memory: Memory) -> None:
+    def __init__(self, state: Management, memory: Memory, now_us: Callable[[], int]) -> None:
         self._state = state
         self._memory = memory
+        self._now_us = now_us
 
     def add(self, kind: ProcessKind, name: str, host: HostProcess | None = None) -> Process:
         self._memory.counters.last_process += 1
         number = self._memory.counters.last_process
         pid = host.pid if host else PID_LIMIT + number
-        process = Process(number=number, kind=kind, name=name, pid=pid, host=host)
+        process = Process(
+            number=number, kind=kind, name=name, pid=pid, started_us=self._now_us(), host=host
+        )
         self._state.processes.append(process)
         return process
 

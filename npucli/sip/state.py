@@ -46,6 +46,7 @@ class Process(Struct, kw_only=True, omit_defaults=True):
     name: str
     # The pid that is shown: the host process's, or a label above any real one.
     pid: int
+    started_us: int = 0
     host: HostProcess | None = None
     # A process of another host lives as long as this lease.
     lease: str | None = None

@@ -161,9 +161,9 @@ WHEN_RECOVERED: dict[str, Traces] = {
 NOISE: tuple[Traces, ...] = (
     {"system": ("CROND[{n}]: (root) CMD (/usr/lib64/sa/sa1 1 1)",)},
     {"system": ("systemd[1]: Started Session {n} of User root.",)},
-    {"system": ("chronyd[1187]: Selected source 198.51.100.123",)},
+    {"system": ("chronyd[19100]: Selected source 198.51.100.123",)},
     {"system": ("systemd[1]: run-containerd-runc-k8s.io-{n:x}.mount: Deactivated successfully.",)},
-    {"system": ('kubelet[2304]: "Image garbage collection succeeded" freed={n}',)},
+    {"system": ('kubelet[19105]: "Image garbage collection succeeded" freed={n}',)},
     {"kernel": ("IPv6: ADDRCONF(NETDEV_CHANGE): cali{n:x}: link becomes ready",)},
     {
         "kernel": (

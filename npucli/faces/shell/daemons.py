@@ -14,8 +14,13 @@ class Daemon(Struct, frozen=True):
     pid: int
     name: str
     unit: str
+    started_us: int
 
 
 def daemons(server: Server, *, sandboxed: bool) -> list[Daemon]:
     services = enumerate(server.system.status().services, _FIRST_PID if sandboxed else _FIRST_LABEL)
-    return [Daemon(pid, _PROGRAMS.get(s.unit, s.unit), s.unit) for pid, s in services if s.active]
+    return [
+        Daemon(pid, _PROGRAMS.get(s.unit, s.unit), s.unit, s.since_us)
+        for pid, s in services
+        if s.active
+    ]

@@ -9,11 +9,17 @@ from msgspec import Struct
 from npucli.faces.shell.addresses import node_address
 from npucli.faces.view import VENDOR_ID, ChipView, View
 from npucli.server.operations.devices import DeviceInfo
+from npucli.units import SECOND
 
 SHARED_DEVICES = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
 PCI_DRIVER = "devdrv_device_driver"
 ACCELERATOR_CLASS = 0x1200
+# Each one's id and home.
+USERS = {"root": (0, "/root"), "HwHiAiUser": (1000, "/home/HwHiAiUser"), "nobody": (65534, "/")}
 _CORES_PER_NUMA_NODE = 24
+# That of a pseudo-terminal, which each of our device files is.
+_DEVICE_MAJOR = 136
+_MAJORS = ("Character devices:", "  1 mem", "  5 /dev/tty", " 10 misc")
 
 
 class File(Struct, frozen=True):
@@ -35,10 +41,16 @@ def device_file(device: DeviceInfo) -> str:
 
 def device_files(view: View) -> dict[str, File]:
     if not view.has_driver:
-        return {}
+        return {"/proc/devices": lines(*_MAJORS)}
     slices = (f"/dev/vdavinci{each.id}" for chip in view.chips for each in chip.access.slices)
     paths = [*(device_file(chip.device) for chip in view.chips), *SHARED_DEVICES, *slices]
-    return dict.fromkeys(paths, File(mode=stat.S_IFCHR | 0o660))
+    listed = {"/proc/devices": lines(*_MAJORS, f"{_DEVICE_MAJOR} devdrv-cdev")}
+    return listed | dict.fromkeys(paths, File(mode=stat.S_IFCHR | 0o660))
+
+
+def uptime_file(up_us: int) -> File:
+    """Scripts compare it with the stamps in dmesg. The second figure is the idle time."""
+    return lines(f"{up_us / SECOND:.2f} {up_us / SECOND:.2f}")
 
 
 def on_bus(view: View) -> dict[str, ChipView]:
@@ -91,9 +103,7 @@ def system_files(node: str, nodes: Sequence[str]) -> dict[str, File]:
         "/etc/hosts": lines("127.0.0.1 localhost", "::1 localhost", *hosts),
         "/etc/nsswitch.conf": lines("passwd: files", "group: files", "hosts: files dns"),
         "/etc/passwd": lines(
-            f"root:x:0:0:root:/root:{shell}",
-            f"HwHiAiUser:x:1000:1000::/home/HwHiAiUser:{shell}",
-            "nobody:x:65534:65534::/:/sbin/nologin",
+            *(f"{name}:x:{uid}:{uid}::{home}:{shell}" for name, (uid, home) in USERS.items())
         ),
         "/etc/group": lines("root:x:0:", "HwHiAiUser:x:1000:root", "nobody:x:65534:"),
         "/etc/os-release": lines(

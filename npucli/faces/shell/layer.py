@@ -13,7 +13,7 @@ from npucli.host.folders import make_private_folder, state_folder
 from npucli.server import Server
 
 _FOLDERS = (
-    "etc", "home", "mnt", "opt", "root", "run/lock", "srv", "tmp",
+    "etc", "home/HwHiAiUser", "mnt", "opt", "root", "run/lock", "srv", "tmp",
     "var/cache", "var/lib", "var/log", "var/spool", "var/tmp",
 )  # fmt: skip
 _LINKS = {"var/run": "../run", "var/lock": "../run/lock"}

@@ -32,6 +32,7 @@ class Mirror:
         self._logs = LogFiles(view, sandbox_pid)
         self._files: dict[str, File] = {}
         self._processes: dict[int, tuple[str, list[str]]] = {}
+        self._uptime = File()
         self._units: dict[int, str] = {}
         # The journal's last entry that has been shown.
         self._shown = 0
@@ -57,6 +58,9 @@ class Mirror:
             if grown := list(self._logs.additions(records)):
                 self._write([(path, _LOG_MODE, size, data) for path, size, data in grown])
                 self._supervisor.ask("watch", [path for path, size, _ in grown if not size])
+            if (uptime := files.uptime_file(records.now_us - records.booted_us)) != self._uptime:
+                self._write([("/proc/uptime", uptime.mode, 0, uptime.text.encode())])
+                self._uptime = uptime
             if thorough or records.last != self._shown:
                 view = View(self._server) if self._shown else self._view
                 self._push_files(view)

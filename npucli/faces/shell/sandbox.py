@@ -18,7 +18,7 @@ HOW_TO_GET = (
 # The node's own folders, which bubblewrap makes afresh for each run.
 FRESH = ("/dev", "/sys", "/run/npu")
 # The host's programs that ours hand over to, since ours take their place under /usr.
-ORIGINALS = ("curl", "date", "find", "fuser", "lsof", "stat", "timeout", "wget")
+ORIGINALS = ("curl", "date", "find", "fuser", "lsof", "ps", "stat", "timeout", "touch", "wget")
 _ORIGINALS_FOLDER = "/run/npu/original"
 # For the first process alone, and only over the sandbox: to mount, to change root, to choose pids.
 _CAPABILITIES = ("CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_DAC_OVERRIDE")

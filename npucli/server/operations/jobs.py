@@ -58,6 +58,7 @@ class Killed(Struct, frozen=True):
 class LiveProcess(Struct, frozen=True):
     pid: int
     name: str
+    started_us: int
     # Those that it has open.
     devices: list[int]
 
@@ -141,7 +142,8 @@ class JobOperations(Operations):
         rows: dict[int, LiveProcess] = {}
         with self._look_at_node() as node:
             for process in (p for p in node.sip.state.processes if p.kind != "dead"):
-                row = rows.setdefault(process.pid, LiveProcess(process.pid, process.name, []))
+                new = LiveProcess(process.pid, process.name, process.started_us, [])
+                row = rows.setdefault(process.pid, new)
                 row.devices.extend(process.holds.keys() - row.devices)
         return list(rows.values())
 

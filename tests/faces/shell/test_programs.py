@@ -1,6 +1,8 @@
 """A node's system programs: what they print, and what they do to the node."""
 
 import base64
+import json
+import shlex
 import shutil
 
 import pytest
@@ -152,6 +154,67 @@ def test_a_service_has_a_process_which_systemd_starts_again(shell):
     assert ("service-restart", "systemctl restart kubelet") in commands(shell.npu)
 
 
+def test_ages_and_uptime_follow_the_clock(shell):
+    shell.npu.ok("clock advance 1h")
+    shell.npu.ok("job start train -i 0 --virtual")
+    found = shell.each(
+        "sleep 1d 2h 3m 4s; ps -o etimes=,etime= -p $(pgrep train)",
+        "ps axo comm,lstart | grep train",
+        'echo $(($(date +%s) - $(cut -d. -f1 /proc/uptime) - $(date -d "$(uptime -s)" +%s)))',
+        "touch -d '2 hours ago' old; find old -mmin +119 -mmin -121",
+        "ps -o wchan,etime",
+    )
+    assert [text.split() for _, text in found[:4]] == [
+        ["93784", "1-02:03:04"],
+        ["train", "Thu", "Jan", "1", "01:00:00", "2026"],
+        ["0"],
+        ["old"],
+    ]
+    assert found[4][0] == 1 and "not simulated" in found[4][1]
+
+
+def test_an_edit_in_etc_lasts_until_the_node_has_news_for_that_file(shell):
+    shell(
+        "sed -i s/^address_0=.*/address_0=192.0.2.99/ /etc/hccn.conf; echo 10.9.9.9 x >>/etc/hosts"
+    )
+    assert "ipaddr:192.0.2.99" in shell("hccn_tool -a -cfg recovery; hccn_tool -i 0 -ip -g")
+    shell("hccn_tool -i 0 -ip -s address 192.0.2.98 netmask 255.255.255.0")
+    assert (
+        shell("head -n 1 /etc/hccn.conf; tail -n 1 /etc/hosts")
+        == "address_0=192.0.2.98\n10.9.9.9 x\n"
+    )
+
+
+def test_what_health_checks_parse_has_the_real_programs_fields(shell):
+    shell.npu.ok("inject card-drop -i 2")
+    minors, root, user, pci, sensor, journal, pid = (
+        text
+        for _, text in shell.each(
+            "stat -c %T /dev/davinci[0-9]",
+            "df -P /tmp | awk 'END {print $NF}'",
+            "su - HwHiAiUser -c 'cd; pwd'; sudo -u nosuch true",
+            "lspci -Dmm -s c1:00.0",
+            "ipmitool sensor | head -n 1",
+            "journalctl _TRANSPORT=kernel -p err -o json",
+            'journalctl -u kubelet -n 1 | grep -c "kubelet.$(pidof kubelet)"',
+        )
+    )
+    assert (minors.split(), root, pid) == (list("0134567"), "/\n", "1\n")
+    assert user == "/home/HwHiAiUser\nsudo: unknown user nosuch\n"
+    assert shlex.split(pci)[:4:3] == ["0000:c1:00.0", "Device d802"]
+    assert [cell.strip() for cell in sensor.split("|")][2:4] == ["degrees C", "ok"]
+    assert sensor.count("|") == 9
+    assert "0000:81:00.0" in json.loads(journal.splitlines()[-1])["MESSAGE"]
+
+
+def test_a_cleared_ring_buffer_shows_only_what_comes_after(shell):
+    assert "Linux version" in shell("dmesg -c")
+    shell.npu.ok("inject card-drop -i 2")
+    assert "0000:81:00.0" in (later := shell("dmesg")) and "Linux version" not in later
+    assert shell("dmesg -C; dmesg") == ""
+    assert "Linux version" in shell("reboot; dmesg")
+
+
 def test_python_is_told_that_there_is_no_network(shell):
     done = shell.run("python", "-c", "import socket; socket.getaddrinfo('pager.invalid', 443)")
     assert "not simulated" in done.stderr
@@ -167,6 +230,7 @@ dmesg -l nope; dmesg --since x; dmesg -xT --level=err,warn; dmesg --time-format 
 journalctl -xeu kubelet; journalctl -kb; journalctl -b -9 -n; journalctl -p 9; journalctl -g '('
 journalctl -S yesterday -U '1 hour ago' -o short-iso -r; logger $'\xff\e[2J' '{x}'; lspci -nnD -d :
 lspci -vvv -d x:y:z; modprobe; rmmod nvidia; ipmitool; ipmitool -H x power on; ipmitool sdr elist
+ps -o etime -p x; ps -o etime,; ps etime; su x; su -c; sshpass; touch -d; lspci -mv; lspci -mn
 ssh; ssh $'\xff'; scp a; ping -c ² node-0; curl; curl -d @nothing x; curl -d $'\xff' -o / x; wget x
 mpirun -n 3 all_reduce_test -p 2; mpirun -n 2 -f none reduce_test; all_reduce_test -b 0; mpirun
 mpirun -n 2 alltoall_test -b 1 -e 1M -i 1 -p 2; hccn_tool; hccn_tool -i 0; hccn_tool -i 0 -ip -s

@@ -11,7 +11,11 @@ from . import LAYER, PROGRAMS
 from .kernel import MS_BIND, MS_RDONLY, MS_REC, MS_REMOUNT, mount, unmount
 
 _EMPTY_FOLDER, _EMPTY_FILE = "/run/npu/empty", "/run/npu/masked"
+# Ours for the kernel's files, and what we last put in those that a script may edit.
+_OVER_PROC, _LAST_WRITTEN = "/run/npu", "/var/cache/npu"
 _IN_MEMORY = "/.memory"
+# A chip's minor number is its physical id. The other devices come after these.
+_CHIP_MINORS = 16
 _HOST_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 
 
@@ -50,8 +54,9 @@ def _overlay(path: str, lower: str, uppers: list[str], *, is_needed: bool) -> in
 class Tree:
     def __init__(self) -> None:
         self._handles: list[int] = []
-        # By path, the two ends of the pseudo-terminal that is bound there.
-        self._devices: dict[str, tuple[int, int]] = {}
+        self._devices: set[str] = set()
+        # By number, a pseudo-terminal's inner end. Both ends stay open.
+        self._terminals: list[int] = []
 
     def build(self, shown: list[tuple[str, str, str]], work: str) -> list[str]:
         """Make the layer the root, with (path, access, upper folder) for all that it shows.
@@ -67,6 +72,8 @@ class Tree:
         sources = [self._handle(path) for path, _, _ in shown]
         uppers = [self._upper_options(upper, work) if upper else [""] for _, _, upper in shown]
         os.makedirs(f"{LAYER}/root/proc", exist_ok=True)
+        # So that `df` and `findmnt` know of `/`.
+        mount(f"{LAYER}/root", f"{LAYER}/root", MS_BIND)
         mount("/proc", f"{LAYER}/root/proc", MS_BIND | MS_REC)
         os.chroot(f"{LAYER}/root")
         os.chdir("/")
@@ -112,16 +119,35 @@ class Tree:
         """Each is (path, mode, offset, data). The mode says the kind, and 0 is a file to remove."""
         for path, mode, offset, data in files:
             try:
-                self._write(path, mode, offset, data)
+                if path.startswith("/proc/"):
+                    self._cover(path, mode, data)
+                elif path.startswith("/etc/") and stat.S_ISREG(mode):
+                    self._configure(path, mode, data)
+                else:
+                    self._write(path, mode, offset, data)
             except OSError:
                 # The script has put something of its own there.
                 continue
 
+    def _cover(self, path: str, mode: int, data: bytes) -> None:
+        self._write(ours := _OVER_PROC + path, mode, 0, data)
+        if not os.path.samefile(ours, path):
+            mount(ours, path, MS_BIND)
+            _freeze(path)
+
+    def _configure(self, path: str, mode: int, data: bytes) -> None:
+        """A script's edit lasts until we have something new to put there."""
+        if os.path.isfile(last := _LAST_WRITTEN + path):
+            with open(last, "rb") as file:
+                if file.read(len(data) + 1) == data:
+                    return
+        for each in (path, last):
+            self._write(each, mode, 0, data)
+
     def _write(self, path: str, mode: int, offset: int, data: bytes) -> None:
         if path in self._devices:
             unmount(path)
-            for end in self._devices.pop(path):
-                os.close(end)
+            self._devices.remove(path)
         if not stat.S_ISREG(mode) and os.path.lexists(path) and not stat.S_ISDIR(mode):
             (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.remove)(path)
         if not mode:
@@ -136,15 +162,21 @@ class Tree:
             self._add_device(path, mode)
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-            flags |= 0 if offset else os.O_TRUNC
             with open(os.open(path, flags, stat.S_IMODE(mode)), "wb") as file:
                 file.seek(offset)
                 file.write(data)
+                # Only now, so that no reader finds it empty.
+                if not offset:
+                    file.truncate()
 
     def _add_device(self, path: str, mode: int) -> None:
         """A pseudo-terminal is the one character device that anybody may make."""
         os.close(os.open(path, os.O_CREAT | os.O_EXCL))
-        ends = os.openpty()
-        os.fchmod(ends[1], stat.S_IMODE(mode))
-        mount(f"/proc/self/fd/{ends[1]}", path, MS_BIND)
-        self._devices[path] = ends
+        number = path.removeprefix("/dev/davinci")
+        is_chip = number.isdecimal() and int(number) < _CHIP_MINORS
+        minor = int(number) if is_chip else max(_CHIP_MINORS, len(self._terminals))
+        while len(self._terminals) <= minor:
+            self._terminals.append(os.openpty()[1])
+        os.fchmod(self._terminals[minor], stat.S_IMODE(mode))
+        mount(f"/proc/self/fd/{self._terminals[minor]}", path, MS_BIND)
+        self._devices.add(path)

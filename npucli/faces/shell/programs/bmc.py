@@ -10,6 +10,13 @@ from npucli.server import Server
 
 _CONTROLS = {"on": "Up/On", "off": "Down/Off", "soft": "Soft", "cycle": "Cycle", "reset": "Reset"}
 _HINT = "These are: power, chassis status, sdr, sensor, sel list and dcmi power reading."
+# A sensor's row in each of ipmitool's layouts. The last has six thresholds, from low to high.
+_SDR = "{name:16} | {reading:17} | {status}"
+_EXTENDED = "{name:16} | {number:02X}h | {status:3} | 11.{number} | {reading}"
+_SENSOR = (
+    "{name:16} | {value:10} | degrees C  | {status:6}| na        | na        | na        |"
+    " {thermal.throttle_c:<10.3f}| {thermal.alarm_c:<10.3f}| na"
+)
 
 
 def ipmitool(call: Call) -> int:
@@ -33,12 +40,15 @@ def ipmitool(call: Call) -> int:
             call.print(f"System Power         : {'on' if is_on else 'off'}")
         case ["sel", "list" | "elist"]:
             call.print(*_events(server) or ["SEL has no entries"])
-        case (
-            ["sdr" | "sensor"]
-            | ["sdr" | "sensor", "list" | "elist"]
-            | ["sdr", "type", "temperature"]
-        ):
-            call.print(*_sensors(View(server)))
+        case ["sel", "list" | "elist", ("first" | "last") as end, count] if count.isdecimal():
+            events = _events(server)[:: 1 if end == "first" else -1][: int(count)]
+            call.print(*sorted(events) or ["SEL has no entries"])
+        case ["sdr"] | ["sdr", "list"]:
+            call.print(*_sensors(View(server), _SDR))
+        case ["sdr", "elist"] | ["sdr", "type", "temperature"]:
+            call.print(*_sensors(View(server), _EXTENDED))
+        case ["sensor"] | ["sensor", "list"]:
+            call.print(*_sensors(View(server), _SENSOR))
         case ["dcmi", "power", "reading"]:
             watts = sum({d.card: d.card_power_w or 0 for d in view.mounted}.values())
             call.print(f"    Instantaneous power reading: {watts:21.0f} Watts")
@@ -69,14 +79,18 @@ def _events(server: Server) -> list[str]:
     ]
 
 
-def _sensors(view: View) -> list[str]:
+def _sensors(view: View, form: str) -> list[str]:
     rows, thermal = [], view.definition.chip.thermal
     for device in view.mounted:
-        reading, status = "no reading", "ns"
+        cells = {
+            "reading": "no reading",
+            "value": "na",
+            "status": "na" if form == _SENSOR else "ns",
+        }
         if (degrees := device.temperature_c) is not None:
-            reading = f"{degrees} degrees C"
-            status = ("ok", "nc", "cr")[
-                (degrees >= thermal.throttle_c) + (degrees >= thermal.alarm_c)
-            ]
-        rows.append(f"{f'NPU{device.physical_id} Temp':16} | {reading:17} | {status}")
+            level = (degrees >= thermal.throttle_c) + (degrees >= thermal.alarm_c)
+            cells = {"reading": f"{degrees} degrees C", "value": f"{degrees:.3f}"}
+            cells["status"] = ("ok", "nc", "cr")[level]
+        name, number = f"NPU{device.physical_id} Temp", device.physical_id + 1
+        rows.append(form.format(name=name, number=number, thermal=thermal, **cells))
     return rows

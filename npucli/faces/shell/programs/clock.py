@@ -96,6 +96,17 @@ def stat(call: Call) -> Become:
     return call.original(*call.arguments)
 
 
+def touch(call: Call) -> Become:
+    """A date such as `2 hours ago` counts from the simulated now, where files follow that clock."""
+    words = list(call.arguments)
+    for place, word in enumerate(words if call.place.settings.sandbox else ()):
+        if word.startswith("--date="):
+            words[place] = f"--date={_anchored(word.removeprefix('--date='), call.now_us())}"
+        elif place and re.fullmatch(r"-[acm]*d|--date", call.arguments[place - 1]):
+            words[place] = _anchored(word, call.now_us())
+    return call.original(*words)
+
+
 def find(call: Call) -> Become:
     """Its tests of age count from the simulated now. Without a layer, files keep wall time."""
     if not call.place.settings.sandbox:

@@ -1,7 +1,9 @@
 """`dmesg`, `journalctl` and `logger`."""
 
+import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from npucli.errors import BadInput
 from npucli.faces.arguments import Arguments
@@ -15,6 +17,10 @@ from npucli.units import HOUR, SECOND, parse_duration, parse_time
 _LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 _ERROR = re.compile(r"\[ERROR\]|devdrv_device_driver")
 _DAY_US = 24 * HOUR
+# After `dmesg -c`: the boot's time, that of the last line cleared, and how many lines had it.
+_CLEARED = "/run/dmesg-cleared"
+# The fields that journalctl can match, and the option that does the same.
+_MATCHES = {"_SYSTEMD_UNIT": "-u", "SYSLOG_IDENTIFIER": "-t", "_TRANSPORT(?==kernel)": "-t"}
 _ISO = "%Y-%m-%dT%H:%M:%S"
 
 
@@ -71,7 +77,7 @@ def dmesg(call: Call) -> int:
     ignored = "-k --kernel", "-P --nopager", "--color"
     selecting = "-l --level=", "--since=", "--until=", "-w --follow", "-W --follow-new"
     words = [word for word in call.arguments if not word.startswith(("--color=", "-L"))]
-    given = Arguments(words, *forms, *ignored, *selecting)
+    given = Arguments(words, *forms, *ignored, *selecting, "-c --read-clear", "-C --clear")
     levels, is_between = {*map(_level_named, given.listed("-l"))}, _between(given, call.now_us())
     form = given.get("--time-format", "notime" if "-t" in given else "")
 
@@ -86,16 +92,33 @@ def dmesg(call: Call) -> int:
         return f"kern  :{_LEVELS[_level(line)][:6]:6}: " * ("-x" in given) + stamp + line.text
 
     def current() -> list[str]:
-        lines, records, _ = all_lines(call.server)
-        own = (
-            each for each in lines if each.log == "kernel" and each.booted_us == records.booted_us
-        )
+        own = _ring_buffer(call, clears="-c" in given or "-C" in given)
         return [written(n) for n in own if is_between(n) and (not levels or _level(n) in levels)]
 
     texts = current()
+    if "-C" in given:
+        return 0
     call.server.system.note_read("kernel-log")
     call.print(*() if "-W" in given else texts)
     return _follow(call, len(texts), current) if "-w" in given or "-W" in given else 0
+
+
+def _ring_buffer(call: Call, *, clears: bool) -> list[Line]:
+    """The kernel's lines since it started, or since they were cleared."""
+    lines, records, _ = all_lines(call.server)
+    own = [each for each in lines if each.log == "kernel" and each.booted_us == records.booted_us]
+    if not call.place.settings.sandbox:
+        if clears:
+            raise not_simulated("With no sandbox, clearing")
+        return own
+    booted_us = cleared_us = count = 0
+    with suppress(OSError, ValueError):
+        booted_us, cleared_us, count = map(int, call.read_file(_CLEARED).split())
+    if clears and own:
+        last = [each for each in own if each.time_us == own[-1].time_us]
+        call.write_file(_CLEARED, b"%d %d %d" % (records.booted_us, last[0].time_us, len(last)))
+    later = [each for each in own if each.time_us >= cleared_us]
+    return later[count:] if booted_us == records.booted_us else own
 
 
 def _sender(line: Line) -> str:
@@ -138,8 +161,12 @@ def _journal_line(line: Line, node: str, form: str) -> str:
     stamps["short-precise"] = f"{stamps['short']}.%f"
     if form == "cat":
         return body.partition(": ")[2]
+    if form == "json":
+        fields = {"__REALTIME_TIMESTAMP": str(line.time_us), "PRIORITY": str(_level(line))}
+        fields |= {"_HOSTNAME": node, "SYSLOG_IDENTIFIER": _sender(line)}
+        return json.dumps(fields | {"MESSAGE": body.partition(": ")[2]})
     if form not in stamps:
-        raise not_simulated(f"The output {form}", f"Give cat, {', '.join(stamps)}.")
+        raise not_simulated(f"The output {form}", f"Give cat, json, {', '.join(stamps)}.")
     return f"{stamped(stamps[form], line.time_us)} {node} {body}"
 
 
@@ -149,6 +176,8 @@ def journalctl(call: Call) -> int:
     text = re.sub(r"(?<![^\0])(-[a-z]*)b(?:\0?(-?\d+))?(?![^\0])", _spell_boot, text)
     text = re.sub(r"(?<![^\0])--boot(?:\0(-?\d+))?(?![^\0])", lambda m: f"--boot={m[1] or 0}", text)
     text = re.sub(r"(?<![^\0])-n(?=\0-|\Z)", "-n10", text)
+    for field, option in _MATCHES.items():
+        text = re.sub(rf"(?<![^\0]){field}=", f"{option}\0", text)
     given = Arguments(
         [word for word in text.split("\0") if word],
         *(
@@ -182,7 +211,7 @@ def journalctl(call: Call) -> int:
     texts = current()
     call.server.system.note_read("kernel-log")
     shown = texts if count == "all" else texts[max(0, len(texts) - int(count)) :]
-    if not shown and "-q" not in given and "-f" not in given:
+    if not (shown or "-q" in given or "-f" in given or given.get("-o") in ("cat", "json")):
         call.print("-- No entries --")
     call.print(*shown[:: -1 if "-r" in given else 1])
     if "-f" in given:

@@ -1,6 +1,7 @@
 """`lspci`. A card that has dropped off the bus is not listed."""
 
 from npucli.faces.arguments import Arguments
+from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Call
 from npucli.faces.shell.files import ACCELERATOR_CLASS, PCI_DRIVER, numa_node, on_bus
 from npucli.faces.shell.programs.modules import MODULES
@@ -22,7 +23,7 @@ _OTHERS = (
 
 
 def lspci(call: Call) -> int:
-    given = Arguments(call.arguments, "-d=", "-s=", "-n", "-D", "-v", "-k")
+    given = Arguments(call.arguments, "-d=", "-s=", "-n", "-D", "-v", "-k", "-m")
     view = View(call.server)
     chips, device_id = on_bus(view), view.definition.chip.board.pci_device_id
     cards = [(a, "Processing accelerators", ACCELERATOR_CLASS, "", device_id, 0x20) for a in chips]
@@ -32,14 +33,26 @@ def lspci(call: Call) -> int:
         wanted = zip(given.get("-d").lower().replace("0x", "").split(":"), ids, strict=False)
         if given.get("-s").lower() not in address or any(w.zfill(4) != i for w, i in wanted if w):
             continue
+        slot = address[0 if "-D" in given else 5 :]
+        if "-m" in given:
+            if depth or numbers > 1:
+                raise not_simulated("-m with -v or -nn")
+            card = chips.get(address)
+            subsystem = [f"{each:04x}" for each in card.subsystem_ids] if card else ["", ""]
+            cells = [ids[2], *ids[:2], *subsystem]
+            if not numbers:
+                cells = [kind, _VENDOR, name or f"Device {ids[1]}"]
+                cells += [_VENDOR, f"Device {subsystem[1]}"] if card else subsystem
+            call.print(
+                '{} "{}" "{}" "{}" -r{:x} "{}" "{}"'.format(slot, *cells[:3], revision, *cells[3:])
+            )
+            continue
         texts = (
             f"{kind}: {_VENDOR} {name or f'Device {ids[1]}'}",
             f"{ids[2]}: {ids[0]}:{ids[1]}",
             f"{kind} [{ids[2]}]: {_VENDOR} {name or 'Device'} [{ids[0]}:{ids[1]}]",
         )
-        call.print(
-            f"{address[0 if '-D' in given else 5 :]} {texts[min(numbers, 2)]} (rev {revision:x})"
-        )
+        call.print(f"{slot} {texts[min(numbers, 2)]} (rev {revision:x})")
         if address in chips and (depth or "-k" in given):
             call.print(*(f"\t{line}" for line in _details(chips[address], view, depth)))
         call.print(*[""] * bool(depth))

@@ -22,20 +22,26 @@ class Process(Struct, frozen=True):
     pid: int
     name: str
     command_line: str
+    started_us: int = 0
     parent: int = 1
+    state: str = "S"
     is_simulated: bool = True
     # The service that it is the daemon of.
     unit: str | None = None
 
 
 def process_table(call: Call) -> list[Process]:
+    with call.server.watching():
+        booted_us, now_us = call.server.system.status().booted_us, call.server.clock.read().time_us
     simulated = [
-        Process(p.pid, p.name[:_NAME_LENGTH], p.name) for p in call.server.jobs.processes()
+        Process(p.pid, p.name[:_NAME_LENGTH], p.name, max(p.started_us, booted_us))
+        for p in call.server.jobs.processes()
     ]
     running = daemons(call.server, sandboxed=call.place.settings.sandbox)
-    simulated += [Process(each.pid, each.name, each.name, unit=each.unit) for each in running]
+    simulated += [Process(d.pid, d.name, d.name, d.started_us, unit=d.unit) for d in running]
+    # We do not see the script's own start, so they count as new.
     own = [
-        Process(p.pid, p.name, p.command_line, p.parent, is_simulated=False)
+        Process(p.pid, p.name, p.command_line, now_us, p.parent, p.state, is_simulated=False)
         for p in call.place.supervisor.processes()
         if p.pid != call.pid
     ]

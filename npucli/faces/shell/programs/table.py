@@ -13,8 +13,9 @@ TOOLBOX = f"{ASCEND}/toolbox/6.0.0"
 
 # By module, the programs that it has a function for.
 _SYSTEM = {
+    "ages": ("ps",),
     "bmc": ("ipmitool",),
-    "clock": ("clock", "date", "find", "sleep", "stat", "timeout"),
+    "clock": ("clock", "date", "find", "sleep", "stat", "timeout", "touch"),
     "holders": ("fuser", "lsof"),
     "logs": ("dmesg", "journalctl", "logger"),
     "modules": ("lsmod", "modprobe", "rmmod"),
@@ -24,7 +25,7 @@ _SYSTEM = {
     "remote": ("hostname", "ping", "scp", "ssh"),
     "services": ("service", "systemctl"),
     "signals": ("kill", "killall", "pgrep", "pidof", "pkill"),
-    "sudo": ("sudo",),
+    "sudo": ("runuser", "sshpass", "su", "sudo"),
     "webhooks": ("curl", "wget"),
 }
 _COLLECTIVE_TESTS = (
@@ -33,9 +34,10 @@ _COLLECTIVE_TESTS = (
 )  # fmt: skip
 # The host's own would act on the host or on people, or fail as if the node were at fault.
 _NOT_SIMULATED = (
-    "crictl", "crontab", "ctr", "dmidecode", "docker", "ethtool", "helm", "insmod", "isula",
-    "kubectl", "mail", "mailx", "nerdctl", "podman", "scancel", "scontrol", "sendmail", "setpci",
-    "sinfo", "squeue",
+    "chronyc", "crictl", "crontab", "ctr", "dmidecode", "dnf", "docker", "ethtool", "helm",
+    "hostnamectl", "ifconfig", "init", "insmod", "ip", "iptables", "isula", "kexec", "kubectl",
+    "last", "mail", "mailx", "modinfo", "nerdctl", "podman", "rpm", "scancel", "scontrol",
+    "sendmail", "setpci", "sinfo", "squeue", "srun", "systemd-run", "telinit", "timedatectl", "yum",
 )  # fmt: skip
 _HINTS = {
     "kubectl": "Add --kubernetes to give the nodes a control plane.",
@@ -52,8 +54,8 @@ _PLACES = {
 }
 
 PROGRAMS = (*VENDOR_TOOLS, *_FUNCTIONS, *_NOT_SIMULATED)
-# They change nothing, and must see the simulated time on a file that has just been written.
-TELL_TIME = ("clock", "date", "find", "stat")
+# They leave the state alone, and must see the simulated time on a file that was just written.
+TELL_TIME = ("clock", "date", "find", "stat", "touch")
 
 
 def paths_of(name: str, on_path: str) -> list[str]:

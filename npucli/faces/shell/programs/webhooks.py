@@ -15,7 +15,7 @@ from npucli.text import plain
 
 _BODIES = ("-d --data --data-binary --data-ascii --json=", "--data-raw --data-urlencode -F --form=")
 _CURL = (
-    *_BODIES, "-X --request=", "-o --output=", "-w --write-out=", "--url=",
+    *_BODIES, "-X --request=", "-o --output=", "-w --write-out=", "-i --include", "--url=",
     "-H --header=", "-u --user=", "-m --max-time=", "--connect-timeout=", "--retry=",
     "--retry-delay=", "-A --user-agent=", "--cacert=", "-x --proxy=", "--noproxy=",
     "-s --silent", "-S --show-error", "-f --fail", "--fail-with-body", "-L --location",
@@ -57,7 +57,7 @@ def _metrics(call: Call) -> bytes | None:
     return scrape(call.server)
 
 
-def _request(call: Call, urls: list[str], body: str | None, output: str) -> int:
+def _request(call: Call, urls: list[str], body: str | None, output: str, head: bytes = b"") -> int:
     answer: bytes | None = b"ok"
     if body is None and len(urls) == 1 and _EXPORTER.fullmatch(urls[0]):
         answer = _metrics(call)
@@ -71,9 +71,9 @@ def _request(call: Call, urls: list[str], body: str | None, output: str) -> int:
         call.complain(f"{call.name}: Failed to connect to localhost port {DEFAULT_PORT}")
         return _COULD_NOT_CONNECT
     if output == "-":
-        call.write(answer)
+        call.write(head + answer)
     elif output != "/dev/null":
-        call.write_file(output, answer)
+        call.write_file(output, head + answer)
     return 0
 
 
@@ -85,7 +85,8 @@ def curl(call: Call) -> int | Become:
     parts += given.all("--data-raw")
     sends = parts or given.get("-X").upper() in ("POST", "PUT", "PATCH")
     urls, body = [*given.operands, *given.all("--url")], "&".join(parts) if sends else None
-    code = _request(call, urls, body, given.get("-o", "-"))
+    head = b"HTTP/1.1 200 OK\r\n\r\n" * ("-i" in given)
+    code = _request(call, urls, body, given.get("-o", "-"), head)
     status = "000" if code else "200"
     told = re.sub(r"%\{(http|response)_code\}", status, given.get("-w")).replace("\\n", "\n")
     call.write(re.sub(r"%\{\w+\}", "0", told).encode(errors="surrogateescape"))

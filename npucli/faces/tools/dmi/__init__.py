@@ -10,9 +10,9 @@ from npucli.server import Server
 from npucli.text import plain
 
 _OPTIONS = (
-    "-v --version", "-c --compatible", "-i --info", "--brief", "--detail", "--fmt --format=",
-    "--bw --bandwidth", "-f --flops", "-t --type=", "-d --device=", "-s --size=", "-q --quiet",
-    "--et --execute-times=", "--ds --device-src=", "--dd --device-dst=",
+    "-v --version", "-c --compatible", "-i --info", "--brief --br", "--detail --dt",
+    "--fmt --format=", "--bw --bandwidth", "-f --flops", "-t --type=", "-d --device=",
+    "-s --size=", "-q --quiet", "--et --execute-times=", "--ds --device-src=", "--dd --device-dst=",
 )  # fmt: skip
 _DIAGNOSIS_OPTIONS = (
     "--dg --diagnosis", "-i --items=", "--se --scene=", "-d --device=", "-s --stress",
@@ -33,6 +33,9 @@ def run(arguments: Sequence[str], server: Server, console: Console) -> int:
     if "-v" in given:
         console.print(f"ascend-dmi version: {readings.TOOLBOX_VERSION}")
         return 0
+    has_json = is_diagnosis or "-i" in given
+    if (form := given.get("--fmt", "normal")) not in ("normal", *["json"] * has_json):
+        raise not_simulated(f"The format {form}", "Only -i and --dg have json.")
     view = View(server)
     known = {str(chip.logic_id): chip for chip in view.chips}
     named = [*given.listed("-d"), *given.all("--ds"), *given.all("--dd")]

@@ -18,6 +18,8 @@ _REACHED = {"h2d": 24.8 / 31.5, "d2h": 27.6 / 31.5, "d2d": 1538 / 1600, "p2p": 2
 # The same server in the cube's test: how far its power rose towards the most, and its work.
 _POWER_SHARE = 0.447
 _EXECUTIONS, _TFLOP = 360_000_000, 313.7 * 1.702
+# The --et that we take that work to stand for.
+_ROUNDS = 60
 
 _TITLES = {"h2d": "Host to Device", "d2h": "Device to Host", "d2d": "Device to Device"}
 _COLUMNS = ("Size(Bytes)", "Execute Times", "Bandwidth(GB/s)", "Elapsed Time(us)")
@@ -34,7 +36,7 @@ def run(
         return 1
     try:
         if "-f" in given:
-            console.print(*_flops(given.get("-t", "fp16"), chips, server))
+            console.print(*_flops(given, chips, server))
         elif is_pairs:
             console.print(*_between(chips, server))
         else:
@@ -91,9 +93,10 @@ def _between(chips: list[ChipView], server: Server) -> list[str]:
     ]
 
 
-def _flops(kind: str, chips: list[ChipView], server: Server) -> list[str]:
+def _flops(given: Arguments, chips: list[ChipView], server: Server) -> list[str]:
     from npucli.compiler.codegen import Conditions
 
+    kind, work = given.get("-t", "fp16"), _number(given, "--et", _ROUNDS) / _ROUNDS
     if kind not in _TYPES:
         raise not_simulated(f"The type {kind}", f"Give one of {', '.join(_TYPES)}.")
     rows = []
@@ -106,10 +109,9 @@ def _flops(kind: str, chips: list[ChipView], server: Server) -> list[str]:
         tflops = 2 * macs * launch.clock_mhz / 1e6
         share = _POWER_SHARE * launch.clock_mhz / model.cores.clock_mhz
         power_w = model.power.idle_w + share * (model.power.max_w - model.power.idle_w)
-        duration_ms = round(1e3 * _TFLOP / tflops)
-        rows.append(
-            [chip.logic_id, f"{_EXECUTIONS:,}", duration_ms, f"{tflops:.3f}", f"{power_w:.1f}"]
-        )
+        duration_ms = round(1e3 * work * _TFLOP / tflops)
+        executions = f"{round(work * _EXECUTIONS):,}"
+        rows.append([chip.logic_id, executions, duration_ms, f"{tflops:.3f}", f"{power_w:.1f}"])
     unit = "TOPS" if kind == "int8" else "TFLOPS"
     return ruled(
         ("Device", "Execute Times", "Duration(ms)", f"{unit}@{kind.upper()}", "Power(W)"), rows
