@@ -185,10 +185,10 @@ class SystemOperations(Operations):
             node.record(event, [], f"called the webhook {event.url}")
 
     @operation(Role.OPERATOR)
-    def note_unsimulated(self, command: str) -> None:
+    def note_unsimulated(self, line: str) -> None:
         """Record a command that failed because it is not simulated."""
         with self._change_node(settle=False) as node:
-            node.record(events.NotSimulated(_kept(command)), [], f"not simulated: {_kept(command)}")
+            node.record(events.NotSimulated(_kept(line)), [], f"not simulated: {_kept(line)}")
 
     @operation(Role.OPERATOR)
     def disk(self) -> str:
