@@ -156,7 +156,9 @@ def test_aiperf_measures_what_was_predicted_and_sees_a_hot_chip(npu, config, tmp
     print(f"Predicted: {predicted}")
     token_ms = healthy["inter_token_latency"]["avg"]
     assert token_ms == pytest.approx(predicted["tpot_ms"]["mean"], rel=0.1)
+    first_ms = healthy["time_to_first_token"]["avg"]
+    assert first_ms == pytest.approx(predicted["ttft_ms"]["mean"], rel=0.1)
     throughput = healthy["output_token_throughput"]["avg"]
     assert throughput == pytest.approx(predicted["output_tokens_per_s"], rel=0.1)
     assert hot["inter_token_latency"]["avg"] > 1.1 * token_ms
-    assert hot["time_to_first_token"]["avg"] > 1.5 * healthy["time_to_first_token"]["avg"]
+    assert hot["time_to_first_token"]["avg"] > 1.5 * first_ms
