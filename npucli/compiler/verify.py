@@ -17,6 +17,8 @@ class Verifier:
         self._checked = {node: _signature(node) for node in self.graph.nodes}
 
     def verify(self) -> None:
+        if len({*self.graph.inputs}) < len(self.graph.inputs):
+            raise invalid("bad_model", "The model lists one of its inputs twice.")
         defined: set[Tensor] = {*self.graph.inputs, *self.graph.derived}
         for node in self.graph.nodes:
             for tensor in node.operands:

@@ -10,6 +10,7 @@ from npucli.daemon import served
 from npucli.drills.scenario.plan import Drill
 from npucli.server import wire
 from npucli.world.state import JobSpec
+from tests.stress.mutation import spoil
 
 pytestmark = pytest.mark.slow
 
@@ -39,16 +40,6 @@ SOUND = {
 }
 
 
-def spoil(value, chance):
-    """A copy with one odd value somewhere inside."""
-    if isinstance(value, list | tuple) and value and chance.random() < 0.7:
-        return [spoil(value[0], chance), *value[1:]]
-    if isinstance(value, dict) and value and chance.random() < 0.95:
-        key = chance.choice(sorted(value))
-        return value | {key: spoil(value[key], chance)}
-    return chance.choice(ODD)
-
-
 def test_odd_values_in_every_route(npu, daemon):
     token, chance = npu.ok("token add dana --role director").strip(), random.Random(6)
     fresh = {"definition": SERVER, "clock": "manual", "running": [JOB], "replace": True}
@@ -64,7 +55,7 @@ def test_odd_values_in_every_route(npu, daemon):
         post("leases/hold", {"key": "j", "ttl_s": 600})
         post("memory/allocate", {"device": 0, "size_bytes": 4096})
         for _ in range(8 * len(sound)):
-            body = spoil(sound, chance)
+            body = spoil(sound, chance, ODD)
             assert daemon.http(route, body, token=token)[0] < 500, (route, body)
         assert post("state/check", {})[1]["result"]["passed"], route
         assert daemon.http("/metrics")[0] == 200, route
