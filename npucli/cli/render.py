@@ -25,7 +25,7 @@ _STYLES = {
     "yellow": "Warning warn minor stalled loading resetting isolated cordoned degraded WARNING",
     "red": "Alarm major hung unavailable fail failed down ERROR",
     "bold red": "Critical critical fatal halted lost",
-    "magenta": "UNKNOWN",
+    "magenta": "UNKNOWN queued",
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words.split()}
 # The marks in our bars and maps, where the output is not UTF-8.

@@ -51,6 +51,7 @@ class Nodes:
         self._connection = connection
         self._rows: dict[int, NodeRow] = dict(original._rows) if original else {}
         self._unsaved: set[int] = set()
+        self._with_room: set[int] | None = None
         (last,) = connection.execute("SELECT max(number) FROM nodes").fetchone()
         self.count: int = original.count if original else 0 if last is None else last + 1
 
@@ -78,10 +79,18 @@ class Nodes:
     def with_guests(self) -> list[NodeRow]:
         return self._select("WHERE has_guests")
 
+    def with_room(self) -> list[NodeRow]:
+        """Those that have a free device. Only the first call looks at the others."""
+        if self._with_room is None:
+            self._with_room = {row.number for row in self.all() if row.summary.free_devices}
+        return [self._rows[number] for number in sorted(self._with_room)]
+
     def put(self, row: NodeRow) -> None:
         if row != self._rows.get(row.number):
             self._rows[row.number] = row
             self._unsaved.add(row.number)
+            if (room := self._with_room) is not None:
+                (room.add if row.summary.free_devices else room.discard)(row.number)
             self.count = max(self.count, row.number + 1)
 
     def save(self) -> None:

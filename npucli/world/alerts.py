@@ -91,5 +91,5 @@ def _holding(
             chip = ChipSymptoms(node, slot.id)
             yield from found(chip.values, f"{host}NPU {slot.physical_id}", node.number, slot.id)
             due += [(node.number, time_us) for time_us in chip.due_us]
-    for job in (job for job in jobs if job.is_scheduled):
+    for job in (job for job in jobs if job.is_scheduled and job.placements):
         yield from found(partial(job_values, job), job.spec.name, job.nodes[0], job=job.spec.name)

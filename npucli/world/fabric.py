@@ -142,7 +142,8 @@ def load_ports(world: World, node: Node) -> None:
     if world.node_count == 1:
         loads = {device: (node.driver.link(device).load, False) for device in node.driver.scope}
     for job in registry.live_jobs(world, node):
-        if job.spec.nodes > 1 and job.state == "running" and uses_ports(world, job.nodes):
+        is_sending = job.state == "running" or job.spec.recovery == "node"
+        if job.spec.nodes > 1 and is_sending and uses_ports(world, job.nodes):
             here = job.on(node.number)
             process = node.sip.processes.get(here.process)
             for device, load in process.load.items() if process else ():

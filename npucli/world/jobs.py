@@ -13,6 +13,7 @@ from npucli.nodesets import compress
 from npucli.sip import admission, polling
 from npucli.sip.memory import reserved_size
 from npucli.sip.state import Process
+from npucli.store.documents import WORLD
 from npucli.text import counted
 from npucli.world import registry
 from npucli.world.events import JobError, JobLine, JobNote, ProcessEnded
@@ -21,6 +22,8 @@ from npucli.world.world import World
 
 # On each node.
 MAX_LIVE_JOBS = 1024
+# In the whole world.
+MAX_WAITING_JOBS = 10_000
 
 # These figures are ours.
 _LOAD_PERCENT = {"train": 90, "infer": 50}
@@ -39,7 +42,11 @@ def log(
     **more: Any,
 ) -> None:
     """Write a line of one rank's log, or of the whole job's."""
-    node, devices, rank = job.placements[0].node, job.spec.devices, None
+    node, devices, rank = (
+        job.placements[0].node if job.placements else WORLD,
+        job.spec.devices,
+        None,
+    )
     if at:
         rank = job.first_rank_on(at[0]) + job.devices_on(at[0]).index(at[1])
         node, devices = at[0], (at[1],)
@@ -108,23 +115,59 @@ def start(
     pods: tuple[Pod, ...] = (),
 ) -> Job:
     """`host` is the real process that stands for the ranks on the first node."""
-    if (earlier := registry.job_named(world, spec.name)) and earlier.is_live:
-        hint = "Choose another name, or use `npu job restart`."
-        raise BadInput("name_taken", f"A job named {spec.name!r} is already live.", hint)
-    workload = registry.workload(world)
-    workload.last_job += 1
-    job = Job(
-        number=workload.last_job, spec=spec, virtual=host is None, state="killed", started_us=0
-    )
+    job = _new(world, spec, virtual=host is None)
     job.pods = pods
-    _launch(world, job, nodes, host)
+    launch(world, job, nodes, host)
     registry.add_job(world, job)
     return job
 
 
-def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | None) -> None:
+def enqueue(world: World, spec: JobSpec, *, virtual: bool) -> Job:
+    """Leave a job to the scheduler, which starts it once there are nodes for all of its ranks."""
+    if len(registry.workload(world).waiting) >= MAX_WAITING_JOBS:
+        message = f"At most {MAX_WAITING_JOBS} jobs wait for nodes."
+        raise BadInput("too_many_jobs", message, "End one with `npu job kill`.")
+    job = _new(world, spec, virtual=virtual)
+    registry.add_job(world, job)
+    world.touched_jobs.add(job.number)
+    return job
+
+
+def _new(world: World, spec: JobSpec, *, virtual: bool) -> Job:
+    earlier = registry.job_named(world, spec.name)
+    if earlier and (earlier.is_live or earlier.state == "queued"):
+        hint = "Choose another name, or use `npu job restart`."
+        raise BadInput("name_taken", f"A job named {spec.name!r} is already live.", hint)
+    workload = registry.workload(world)
+    workload.last_job += 1
+    number = workload.last_job
+    return Job(number=number, spec=spec, virtual=virtual, state="queued", started_us=world.now_us)
+
+
+def launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | None = None) -> None:
     """Put a job that is not live on its nodes, all ranks or none, from the step that it has."""
-    spec, nodes = job.spec, [world.touch(number) for number in numbers]
+    placements = _occupy(world, job, numbers, host)
+    registry.leave_rosters(world, job)
+    job.placements, job.joining = placements, []
+    where = f"device {','.join(map(str, job.spec.devices))}"
+    if world.node_count > 1:
+        where += f" of {compress(map(world.name_of, numbers))}"
+    _begin(world, job, f"started on {where}")
+
+
+def resume(world: World, job: Job, numbers: Sequence[int]) -> None:
+    """Give a job nodes for those that it lost. All ranks go back to the checkpoint."""
+    placements = iter(_occupy(world, job, numbers, None))
+    job.placements = [next(placements) if p.process is None else p for p in job.placements]
+    job.joining, job.steps = list(numbers), job.checkpoint_at(world.now_us)
+    job.restarts += 1
+    _begin(world, job, f"started again, with new ranks on {compress(map(world.name_of, numbers))},")
+
+
+def _occupy(
+    world: World, job: Job, numbers: Sequence[int], host: HostProcess | None
+) -> list[Placement]:
+    nodes = [world.touch(number) for number in numbers]
     for node in nodes:
         # A cordon binds the scheduler, and not the kubelet of a pod that is there already.
         if not job.pods:
@@ -134,29 +177,29 @@ def _launch(world: World, job: Job, numbers: Sequence[int], host: HostProcess | 
     started: list[Process] = []
     try:
         for node in nodes:
-            started.append(node.sip.processes.add("job", spec.name, None if started else host))
+            started.append(node.sip.processes.add("job", job.spec.name, None if started else host))
             _allocate(node, job, started[-1])
     except OutOfMemory:
         for node, process in zip(nodes, started, strict=False):
             node.sip.processes.end(process)
         raise
-    registry.leave_rosters(world, job)
-    job.placements = []
-    for node, process in zip(nodes, started, strict=True):
-        job.placements.append(Placement(node=node.number, process=process.number))
+    for node in nodes:
         registry.roster(node).live.append(job.number)
         for device in job.devices_on(node.number):
             defects.apply_remedy(node.driver, device, "restart")
+    return [Placement(node=n, process=p.number) for n, p in zip(numbers, started, strict=True)]
+
+
+def _begin(world: World, job: Job, how: str) -> None:
     job.state, job.started_us, job.since_us = "running", world.now_us, world.now_us
-    job.ended_us = job.error_code = job.reason = None
-    job.group, job.awaits_storage = "new", False
+    job.ended_us = job.error_code = job.reason = job.broken_us = job.stalled_us = None
+    job.group, job.awaits_storage, job.obstacle, job.is_cancelled = "new", False, "", False
+    if job.restarts and job.spec.restart_us:
+        job.ready_us = world.now_us + job.spec.restart_us
     world.touched_jobs.add(job.number)
-    where = f"device {','.join(map(str, spec.devices))}"
-    if world.node_count > 1:
-        where += f" of {compress(node.name for node in nodes)}"
-    message = f"started on {where} at step {int(job.steps)}"
-    spanned = tuple(numbers) if numbers[1:] else ()
-    log(world, job, JobNote, message, started=True, pid=started[0].pid, nodes=spanned)
+    pid, spanned = process_of(world, job.placements[0]).pid, job.nodes if job.spec.nodes > 1 else ()
+    message = f"{how} at step {int(job.steps)}"
+    log(world, job, JobNote, message, started=True, pid=pid, nodes=tuple(spanned))
 
 
 def _allocate(node: Node, job: Job, process: Process) -> None:
@@ -187,7 +230,7 @@ def restart(
     job.steps = 0 if job.state == "finished" else job.checkpoint_at(world.now_us)
     job.spec = replace(job.spec, devices=tuple(devices or job.spec.devices))
     job.restarts += 1
-    _launch(world, job, nodes or job.nodes, host)
+    launch(world, job, nodes or job.nodes, host)
 
 
 def start_pods(world: World, spec: JobSpec, pods: Sequence[Pod]) -> Job:
@@ -201,7 +244,7 @@ def start_pods(world: World, spec: JobSpec, pods: Sequence[Pod]) -> Job:
     earlier, job.steps = (job.spec, job.pods), job.checkpoint_at(world.now_us)
     job.spec, job.pods = spec, tuple(pods)
     try:
-        _launch(world, job, nodes, None)
+        launch(world, job, nodes, None)
     except NpuError:
         job.spec, job.pods = earlier
         raise
@@ -214,6 +257,36 @@ def kill(world: World, job: Job, reason: str) -> None:
     _release(world, job)
 
 
+def cancel(world: World, job: Job, reason: str) -> None:
+    """End a job, or its wait for a start, and leave it no retries."""
+    job.is_cancelled, job.obstacle = True, ""
+    if job.is_live or job.state == "queued":
+        kill(world, job, reason)
+
+
+def evict(world: World, job: Job, node: int, reason: str, state: JobState = "killed") -> None:
+    """A job loses a node. That ends it, unless its other ranks can wait for a new one."""
+    set_rate(world, job, 0.0)
+    if not job.keeps_ranks or not any(p.process for p in job.placements if p.node != node):
+        (kill if state == "killed" else fail)(world, job, reason)
+        return
+    more = interruption(job) if state == "killed" else {}
+    place = job.nodes.index(node)
+    _vacate(world, job, job.placements[place])
+    job.placements[place] = Placement(node=node)
+    release_devices(world.node(node), job.devices_on(node))
+    job.state, job.ready_us, job.reason = "stalled", None, reason
+    job.broken_us = world.now_us if job.broken_us is None else job.broken_us
+    world.touched_jobs.add(job.number)
+    message = f"lost {world.name_of(node)} at step {int(job.steps)}: {reason}"
+    log(world, job, JobError if state == "failed" else JobNote, message, **more)
+
+
+def drain(world: World, node: Node) -> None:
+    for job in registry.live_jobs(world, node):
+        evict(world, job, node.number, f"{node.name} was drained")
+
+
 def fail(world: World, job: Job, reason: str) -> None:
     end(world, job, "failed", reason)
 
@@ -221,7 +294,7 @@ def fail(world: World, job: Job, reason: str) -> None:
 def end_process(world: World, node: Node, process: Process, reason: str) -> None:
     """A process has been ended from outside, and its job with it."""
     if job := registry.job_behind(world, node, process.number):
-        kill(world, job, reason)
+        cancel(world, job, reason)
         return
     devices = tuple(process.holds)
     world.touch(node.number).sip.processes.end(process)
@@ -242,11 +315,11 @@ def lose_rank(world: World, placement: Placement, device: int) -> None:
 
 def end_all(world: World, node: Node, reason: str, state: JobState = "killed") -> None:
     """The node goes down, and takes its jobs and containers with it. A fault makes them fail."""
-    for job in registry.live_jobs(world, node) if state == "failed" else ():
-        if job.spec.nodes > 1:
+    for job in registry.live_jobs(world, node):
+        if state == "failed" and job.spec.nodes > 1 and not job.keeps_ranks:
             job.on(node.number).dead_ranks = list(job.devices_on(node.number))
             log_survivors(world, job, "[gloo] Connection closed by peer")
-        fail(world, job, reason)
+        evict(world, job, node.number, reason, state)
     for process in list(node.sip.state.processes):
         if process.kind in ("job", "holder"):
             end_process(world, node, process, reason)
@@ -268,22 +341,28 @@ def end(world: World, job: Job, state: JobState, reason: str) -> None:
     set_rate(world, job, 0.0)
     more = interruption(job) if state == "killed" else {}
     for placement in job.placements:
-        node = world.touch(placement.node)
-        if process := node.sip.processes.get(placement.process):
-            node.sip.processes.end(process)
-            if process.host:
-                world.spent_stand_ins.append(process.host)
-        registry.roster(node).live.remove(job.number)
-        registry.roster(node).ended.append(job.number)
+        if placement.process is not None:
+            _vacate(world, job, placement)
+        registry.roster(world.node(placement.node)).ended.append(job.number)
     job.placements = [Placement(node=number) for number in job.nodes]
     job.state, job.reason, job.ended_us = state, reason, world.now_us
     job.due_us = job.stalled_us = job.retry_us = job.check_us = None
+    job.broken_us = job.ready_us = None
     job.failed_check = False
     world.touched_jobs.add(job.number)
     message = f"{state} at step {int(job.steps)}: {reason}"
     if state != "finished":
         message += f"; the last checkpoint is at step {job.checkpoint_at(world.now_us)}"
     log(world, job, JobError if state == "failed" else JobNote, message, ended=state, **more)
+
+
+def _vacate(world: World, job: Job, placement: Placement) -> None:
+    node = world.touch(placement.node)
+    if process := node.sip.processes.get(placement.process):
+        node.sip.processes.end(process)
+        if process.host:
+            world.spent_stand_ins.append(process.host)
+    registry.roster(node).live.remove(job.number)
 
 
 def set_rate(world: World, job: Job, steps_per_s: float) -> None:
@@ -295,8 +374,9 @@ def set_rate(world: World, job: Job, steps_per_s: float) -> None:
 def make_virtual(world: World) -> None:
     """Let go of every job's real process, so that a world that is done with leaves none behind."""
     for job in registry.all_jobs(world):
-        if not job.virtual:
-            job.virtual, processes = True, world.hold(job.nodes[0]).sip.processes
+        was_real, job.virtual = not job.virtual, True
+        if was_real and job.placements:
+            processes = world.hold(job.nodes[0]).sip.processes
             if (process := processes.get(job.placements[0].process)) and process.host:
                 world.spent_stand_ins.append(process.host)
                 processes.disown(process)

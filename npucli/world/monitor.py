@@ -1,5 +1,7 @@
 """What a monitored world stores: its alerts, and the record that a drill is graded from."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from npucli.catalog.alerts import Rules, Severity, load_rules
@@ -67,9 +69,25 @@ class Progress(Struct, frozen=True, kw_only=True, tag="job"):
     speed: float
     is_corrupt: bool
     is_leaking: bool
+    awaits: Literal["nodes", "restart"] | None = None
 
 
-Observation = Read | Course | Progress
+class Service(Struct, frozen=True, kw_only=True, tag="service"):
+    """A node has gone out of service, where not all of its devices take jobs, or come back."""
+
+    time_us: int
+    node: int
+    is_out: bool
+
+
+class Noted(Struct, omit_defaults=True):
+    """What was last recorded of a job or of a node, without its time."""
+
+    progress: Progress | None = None
+    is_out: bool = False
+
+
+Observation = Read | Course | Progress | Service
 
 
 class Monitor(Struct, kw_only=True):
@@ -81,8 +99,6 @@ class Monitor(Struct, kw_only=True):
     last_alert: int = 0
     # A query takes this long, so that a script's wait loop ends.
     query_us: int = 0
-    # The latest of each job, without its time.
-    progress: dict[str, Progress] = {}
 
 
 def set_rules(world: World, rules: Rules) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from itertools import islice
 
 from npucli.catalog.runtime_codes import (
     FFTS_PLUS_TIMEOUT,
@@ -33,7 +34,10 @@ def update(world: World, job: Job, changed: Collection[int]) -> None:
         placement
         for placement in job.placements
         if placement.node in changed or (_due_us(placement) or now_us + 1) <= now_us
+        if placement.process is not None
     ]
+    if job.ready_us is not None and job.ready_us <= now_us:
+        job.ready_us = None
     if is_starting := job.group == "new":
         _form_group(world, job)
     mishaps.await_storage(world, job, is_starting)
@@ -68,7 +72,10 @@ def _due_us(placement: Placement) -> int | None:
 def _form_group(world: World, job: Job) -> None:
     job.group = "formed"
     if job.spec.nodes > 1:
-        for refusal in handshake.refusals(world, {n: job.devices_on(n) for n in job.nodes}):
+        # The ranks that stayed agree with each other, so a few of them outvote the new ones.
+        stayed = (p.node for p in job.placements if p.node not in job.joining and p.process)
+        nodes = [*islice(stayed, len(job.joining) + 1), *job.joining] if job.joining else job.nodes
+        for refusal in handshake.refusals(world, {n: job.devices_on(n) for n in nodes}):
             job.group, at = "refused", (refusal.node, refusal.device)
             jobs.log(world, job, JobError if refusal.is_error else JobNote, refusal.text, at)
             jobs.lose_rank(world, job.on(refusal.node), refusal.device)
@@ -91,7 +98,7 @@ def _take_abort(world: World, job: Job, placement: Placement, abort: Abort) -> N
     if abort.tasks == "retry" and job.spec.kind == "infer":
         job.retry_us = world.now_us + _RETRY_US
     elif abort.tasks == "hang":
-        job.state = "hung"
+        job.state, placement.has_hung = "hung", True
     else:
         jobs.lose_rank(world, placement, abort.device)
 
@@ -155,10 +162,14 @@ def _check_results(world: World, job: Job) -> None:
 
 def _advance(world: World, job: Job, seen: list[Placement]) -> None:
     spec, now_us, was_blocked = job.spec, world.now_us, job.stalled_us is not None
+    if job.broken_us is not None:
+        _await_nodes(world, job, seen)
+        return
     is_blocked = job.state == "hung" or job.awaits_storage
     is_blocked = is_blocked or any(p.dead_ranks or p.is_cut_off for p in job.placements)
-    # Ranks that wait for one that is stuck on its host keep their chips busy.
-    is_idle = is_blocked and all(placement.stuck_on is None for placement in job.placements)
+    # Ranks that wait for one that is stuck on its host, or for a new node, keep their chips busy.
+    stays_busy = spec.recovery == "node"
+    is_idle = is_blocked and not stays_busy and all(p.stuck_on is None for p in job.placements)
     if is_blocked:
         job.state = "hung" if job.state == "hung" else "stalled"
         job.stalled_us = now_us if job.stalled_us is None else job.stalled_us
@@ -168,8 +179,8 @@ def _advance(world: World, job: Job, seen: list[Placement]) -> None:
             waited = format_duration(now_us - job.stalled_us)
             jobs.log(world, job, JobWarning, f"a collective took {waited}")
         job.state, job.stalled_us = "running", None
-        jobs.set_rate(world, job, step_rate(world, job))
-    for placement in seen if is_blocked == was_blocked else job.placements:
+        jobs.set_rate(world, job, 0.0 if job.ready_us else step_rate(world, job))
+    for placement in seen if stays_busy or is_blocked == was_blocked else job.placements:
         loads = {} if is_idle or placement.dead_ranks else _loads(job, placement.node)
         if (process := jobs.process_of(world, placement)).load != loads:
             process.load = loads
@@ -186,9 +197,18 @@ def _advance(world: World, job: Job, seen: list[Placement]) -> None:
         job.steps, job.steps_per_s = spec.steps, 0.0
         jobs.end(world, job, "finished", "all steps are done")
     else:
-        times = [timeout_us, finish_us, job.retry_us, job.check_us]
+        times = [timeout_us, finish_us, job.retry_us, job.check_us, job.ready_us]
         times += [mishaps.storage_due_us(world, job), *map(_due_us, job.placements)]
         job.due_us = min((time_us for time_us in times if time_us is not None), default=None)
+
+
+def _await_nodes(world: World, job: Job, seen: list[Placement]) -> None:
+    """A job that has lost a node gives up any other that could not go on."""
+    suspects = job.placements if job.broken_us == world.now_us else seen
+    job.state, job.retry_us, job.due_us = "stalled", None, None
+    for placement in [each for each in suspects if each.process and each.is_at_fault]:
+        if job.is_live:
+            jobs.evict(world, job, placement.node, "its ranks could not go on", "failed")
 
 
 def _loads(job: Job, node: int) -> dict[int, float]:
@@ -208,6 +228,12 @@ def _time_out(world: World, job: Job) -> None:
         if not driver.inside_rate(device) or (uses_ports and not driver.link(device).rate):
             _log_error(world, job, (node, device), LINK_ERROR, "EI0013: an RDMA transfer failed")
     waited = format_duration(job.spec.timeout_us)
+    at_fault = [placement.node for placement in job.placements if placement.is_at_fault]
+    if job.keeps_ranks and 0 < len(at_fault) < len(job.placements):
+        for node in at_fault:
+            jobs.evict(world, job, node, f"its ranks did not answer for {waited}", "failed")
+        job.due_us = None
+        return
     if is_formed := job.group == "formed":
         what = f"EI0002: all-reduce timed out after {waited} waiting for a remote rank"
         job.error_code = FFTS_PLUS_TIMEOUT

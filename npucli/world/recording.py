@@ -1,17 +1,19 @@
 """The record of a monitored world: sensors, jobs' progress, and who looked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from npucli.node.node import Node
+from npucli.sip import admission
+from npucli.store.documents import WORLD
 from npucli.store.observations import Observations
-from npucli.world.monitor import Course, Observation, Progress, Read, monitor
+from npucli.world.monitor import Course, Noted, Observation, Progress, Read, Service
 from npucli.world.state import Job
 from npucli.world.world import World
 
 
-def observations(world: World) -> list[Observation]:
+def observations(world: World) -> Iterator[Observation]:
     return Observations(world.tables.database.connection).read(Observation)
 
 
@@ -23,10 +25,20 @@ def _append(world: World, record: Observation) -> None:
 def note(world: World, nodes: list[Node], jobs: list[Job]) -> None:
     """Note what has changed, now that these have come to rest."""
     for node in nodes:
-        _note_devices(world, node)
+        _note_service(world, node)
+        if world.is_monitored:
+            _note_devices(world, node)
     for job in jobs:
         if job.is_scheduled:
             _note_job(world, job)
+
+
+def _note_service(world: World, node: Node) -> None:
+    is_closed = node.state != "up" or node.chassis.cordon or node.system.missing_for_jobs
+    is_out = bool(is_closed) or any(admission.job_refusal(node.sip, d) for d in node.select(None))
+    if is_out != (noted := node.document("noted", Noted)).is_out:
+        noted.is_out = is_out
+        _append(world, Service(time_us=world.now_us, node=node.number, is_out=is_out))
 
 
 def _note_devices(world: World, node: Node) -> None:
@@ -52,12 +64,13 @@ def _note_job(world: World, job: Job) -> None:
         nodes=tuple(job.nodes),
         devices=job.spec.devices,
         restarts=job.restarts,
-        speed=job.steps_per_s / job.spec.steps_per_s,
+        speed=job.speed,
         is_corrupt=job.has_wrong_results,
         is_leaking=any(placement.leaks_on is not None for placement in job.placements),
+        awaits=job.awaits,
     )
-    if progress != monitor(world).progress.get(progress.name):
-        monitor(world).progress[progress.name] = progress
+    if progress != (noted := world.documents.get(WORLD, f"noted/{progress.name}", Noted)).progress:
+        noted.progress = progress
         _append(world, replace(progress, time_us=world.now_us, step=job.steps_at(world.now_us)))
 
 

@@ -24,7 +24,7 @@ def settle(world: World) -> None:
 
             tickets.update(world, due_tickets.pop(0))
         if not world.touched_nodes:
-            scheduler.update(world, jobs)
+            scheduler.update(world, jobs, nodes)
         if not world.touched_nodes:
             break
     else:
@@ -72,9 +72,12 @@ def _rest(world: World, nodes: list[Node], jobs: list[Job]) -> None:
     """Queue when each of these next needs attention."""
     alerts_due: dict[int | str, int] = {}
     if world.is_monitored:
-        from npucli.world import alerts, recording
+        from npucli.world import alerts
 
         alerts_due = alerts.update(world, nodes, jobs)
+    if world.is_recorded:
+        from npucli.world import recording
+
         recording.note(world, nodes, jobs)
 
     def earliest(*times: int | None) -> int | None:

@@ -9,9 +9,11 @@ from npucli.catalog.firmware import Image
 from npucli.catalog.topology import Place
 from npucli.catalog.versions import DriverRange
 from npucli.nodesets import MAX_NODES
+from npucli.units import MAX_DURATION_US
 
-# `stalled` waits in a collective, and will go on or time out. `hung` waits for ever.
-JobState = Literal["running", "stalled", "hung", "failed", "killed", "finished"]
+# `queued` has never had nodes. `stalled` waits in a collective, and will go on or time out.
+# `hung` waits for ever.
+JobState = Literal["queued", "running", "stalled", "hung", "failed", "killed", "finished"]
 LIVE_STATES: tuple[JobState, ...] = ("running", "stalled", "hung")
 
 
@@ -34,6 +36,15 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     # What the ranks all-reduce at each step. By default, a share of a rank's memory.
     exchange_bytes: Annotated[int, Meta(ge=0, le=1 << 50)] | None = None
     checkpoint_steps: Annotated[int, Meta(ge=1, le=1 << 50)] = 1000
+    # How long it stops to write one, and to set up and load one after a restart.
+    checkpoint_us: Annotated[int, Meta(ge=0, le=MAX_DURATION_US)] = 0
+    restart_us: Annotated[int, Meta(ge=0, le=MAX_DURATION_US)] = 0
+    # How often the scheduler starts it again with no new checkpoint in between. By default,
+    # 3 times for a job of several nodes that the scheduler has placed, and else never.
+    retries: Annotated[int, Meta(ge=0, le=1000)] | None = None
+    # What is started again after a failure: all of the job, or only the ranks of the nodes at
+    # fault, while the others keep their chips (MindCluster's rescheduling by pod).
+    recovery: Literal["job", "node"] = "job"
     # Where it finishes. By default it never does.
     steps: Annotated[int, Meta(ge=1, le=1 << 50)] | None = None
     # How long a rank waits in a collective.
@@ -41,12 +52,17 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     # Exact figures for each device, in place of `memory_bytes` and `load_percent`.
     ranks: tuple[Rank, ...] = ()
 
+    def with_checkpoints(self, steps_per_s: float) -> float:
+        """The mean rate of steps, once the stops for checkpoints are spread over them."""
+        stops_s = self.checkpoint_us / 1e6 / self.checkpoint_steps
+        return steps_per_s / (1 + steps_per_s * stops_s)
+
 
 class Placement(Struct, kw_only=True, omit_defaults=True):
     """A job's ranks on one node, as they were when that node last changed."""
 
     node: int
-    # Their process in sip, while the job is live.
+    # Their process in sip. A live job has none on a node that it has lost, and awaits another.
     process: int | None = None
     # Devices whose rank has died.
     dead_ranks: list[int] = []
@@ -63,10 +79,17 @@ class Placement(Struct, kw_only=True, omit_defaults=True):
     leak_us: int | None = None
     stuck_on: int | None = None
     mishap_us: int | None = None
+    has_hung: bool = False
 
     @property
     def is_cut_off(self) -> bool:
         return not (self.link_rate and self.port_share and self.uplink_share)
+
+    @property
+    def is_at_fault(self) -> bool:
+        """Whether these ranks could not go on if all the others did."""
+        is_stuck = self.has_hung or self.stuck_on is not None
+        return bool(self.dead_ranks) or self.is_cut_off or is_stuck
 
 
 class Pod(Struct, frozen=True, kw_only=True):
@@ -89,9 +112,18 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     started_us: int
     ended_us: int | None = None
     restarts: int = 0
-    # The scheduler starts it again when it dies; and why it last found no place for it.
+    # The scheduler starts it again whenever it dies; and why it last found no place for it.
     is_scheduled: bool = False
     obstacle: str = ""
+    # Otherwise: the retries that it has had, since the checkpoint of this step.
+    retried: int = 0
+    retried_from: int = 0
+    is_cancelled: bool = False
+    # The nodes that the scheduler may choose from. None is all.
+    among: list[int] | None = None
+    # When it lost a node that it has yet to make up for, and when its restart is over.
+    broken_us: int | None = None
+    ready_us: int | None = None
     # With these, Kubernetes places it and starts it again, and its devices differ by node.
     pods: tuple[Pod, ...] = ()
 
@@ -102,6 +134,8 @@ class Job(Struct, kw_only=True, omit_defaults=True):
 
     # Its ranks are yet to meet, have failed to, or have formed their group.
     group: Literal["new", "refused", "formed"] = "formed"
+    # If only some of its nodes are new to the group, those.
+    joining: list[int] = []
     awaits_storage: bool = False
     stalled_us: int | None = None
     retry_us: int | None = None
@@ -117,6 +151,30 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     @property
     def is_live(self) -> bool:
         return self.state in LIVE_STATES
+
+    @property
+    def may_restart(self) -> bool:
+        """Whether the scheduler would start it again, if it died now."""
+        if self.pods or self.is_scheduled:
+            return not self.pods
+        retried = self.retried if self.checkpoint_at(self.since_us) == self.retried_from else 0
+        return not self.is_cancelled and retried < (self.spec.retries or 0)
+
+    @property
+    def keeps_ranks(self) -> bool:
+        return self.spec.recovery == "node" and self.may_restart
+
+    @property
+    def awaits(self) -> Literal["nodes", "restart"] | None:
+        if self.obstacle:
+            return "nodes"
+        is_dead = self.state in ("failed", "killed") and self.may_restart
+        return "restart" if is_dead or self.broken_us is not None or self.ready_us else None
+
+    @property
+    def speed(self) -> float:
+        """As a share of what it has on sound nodes."""
+        return self.steps_per_s / self.spec.with_checkpoints(self.spec.steps_per_s)
 
     @property
     def nodes(self) -> list[int]:

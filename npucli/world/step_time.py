@@ -33,7 +33,7 @@ def step_rate(world: World, job: Job) -> float:
         slow = all_reduce_us(chip, ranks, size, now, link_rate) / 1e6 * spec.steps_per_s
         scale = min(1, _MOST_OF_A_STEP / rated) if spec.exchange_bytes is None else 1
         slowdown += (slow - rated) * scale
-    return spec.steps_per_s / slowdown
+    return spec.with_checkpoints(spec.steps_per_s / slowdown)
 
 
 def all_reduce_us(

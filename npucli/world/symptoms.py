@@ -133,8 +133,8 @@ def node_values(node: Node, rule: Rule) -> Iterator[float]:
 
 def job_values(job: Job, rule: Rule) -> Iterator[float]:
     """What a scheduler and the job's own log tell."""
-    if rule.signal == "job_speed_percent" and job.state == "running":
-        yield 100 * job.steps_per_s / job.spec.steps_per_s
+    if rule.signal == "job_speed_percent" and job.state == "running" and not job.ready_us:
+        yield 100 * job.speed
     is_down = job.state not in ("running", "finished")
     if {"job_down": is_down, "job_check_failed": job.failed_check}.get(rule.signal):
         yield 1

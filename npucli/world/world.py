@@ -15,6 +15,8 @@ from npucli.world.clock import Clock
 
 # A world that holds this document is monitored: alert rules run, and all is recorded.
 MONITOR_DOCUMENT = "drill"
+# With this one alone, only how jobs get on and which nodes are in service is recorded.
+RECORD_DOCUMENT = "record"
 
 
 class World:
@@ -45,6 +47,10 @@ class World:
     @property
     def is_monitored(self) -> bool:
         return self.documents.has(WORLD, MONITOR_DOCUMENT)
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.is_monitored or self.documents.has(WORLD, RECORD_DOCUMENT)
 
     def record(self, command: Command, message: str) -> None:
         """Write in the journal what the caller did to the whole world."""
@@ -117,6 +123,11 @@ class World:
         self._summarise()
         nodes = self.tables.nodes
         return nodes.all() if numbers is None else [nodes.get(number) for number in numbers]
+
+    def rows_with_room(self) -> list[NodeRow]:
+        """Those of the nodes that have a free device."""
+        self._summarise()
+        return self.tables.nodes.with_room()
 
     def _summarise(self) -> None:
         if stale := self._unsummarised | self.held_nodes:

@@ -7,7 +7,7 @@ import click
 
 from npucli.cli.base import App, command, group
 from npucli.cli.faults.job_plan import planned
-from npucli.cli.options import COUNT, SIZE, SPAN, Number, device_option
+from npucli.cli.options import COUNT, DURATION, SIZE, SPAN, Number, device_option
 from npucli.nodesets import MAX_NODES, compress
 from npucli.server import Which
 from npucli.server.operations.jobs import JobInfo, JobList, JobLog, Killed
@@ -29,6 +29,9 @@ def job(app: App) -> None:
 
 
 def _say_started(app: App, job: JobInfo) -> None:
+    if job.state == "queued":
+        click.echo(f"It is queued: {plain(job.obstacle or '')}")
+        return
     nodes = f" of {compress(job.nodes)}" * app.is_cluster
     where = f"device {ranges(job.devices)}{nodes}, pid {job.pid}"
     click.echo(f"{plain(job.name)} is {job.state} from step {job.step} on {where}.")
@@ -66,6 +69,21 @@ def _say_started(app: App, job: JobInfo) -> None:
     metavar="STEPS",
     help="How often it saves.  [default: 1000]",
 )
+@click.option("--checkpoint-time", type=DURATION, default="0", help="It stops so long to save.")
+@click.option("--restart-time", type=DURATION, default="0", help="A restart takes so long to load.")
+@click.option(
+    "--retries",
+    type=Number(0, 1000),
+    metavar="N",
+    help="Restarts from one checkpoint.  [default: 3 if the scheduler picks its --nodes, else 0]",
+)
+@click.option(
+    "--recovery",
+    type=click.Choice(["job", "node"], case_sensitive=False),
+    default="job",
+    help="Restart all ranks, or keep those of the sound nodes.  [default: job]",
+)
+@click.option("--no-queue", is_flag=True, help="Fail if too few nodes are free.")
 @click.option("--steps", type=COUNT, metavar="N", help="Finish after so many.  [default: never]")
 @click.option("--timeout", type=SPAN, default="2m", help="For a collective.  [default: 2m]")
 @click.option(
@@ -91,6 +109,11 @@ def start(
     rate: float,
     plan: str | None,
     checkpoint: int,
+    checkpoint_time: int,
+    restart_time: int,
+    retries: int | None,
+    recovery: Literal["job", "node"],
+    no_queue: bool,
     steps: int | None,
     timeout: int,
     node_count: int,
@@ -99,7 +122,7 @@ def start(
     """Start a job, with one rank on each device.
 
     By default it takes device 0, or with --nodes every device. In a cluster it runs on the nodes
-    that --node names, or on free ones.
+    that --node names, or waits in the queue until enough are free.
 
     Examples:
         npu job start llama -i 0-3 --memory 48G --rate 0.5
@@ -122,6 +145,10 @@ def start(
         load_percent=load,
         steps_per_s=rate,
         checkpoint_steps=checkpoint,
+        checkpoint_us=checkpoint_time,
+        restart_us=restart_time,
+        retries=retries,
+        recovery=recovery,
         steps=steps,
         timeout_us=timeout,
     )
@@ -129,7 +156,8 @@ def start(
         if memory is not None or has_rate or kind != "train":
             raise click.UsageError("--plan gives the job's --memory, --rate and --kind itself.")
         spec = planned(spec, plan, app.server, is_placed=is_placed)
-    app.show(app.server.jobs.start(spec, virtual=virtual), partial(_say_started, app))
+    started = app.server.jobs.start(spec, virtual=virtual, queue=not no_queue)
+    app.show(started, partial(_say_started, app))
 
 
 @command(job)
@@ -171,7 +199,8 @@ def _draw_jobs(app: App, result: JobList) -> None:
         ">Steps/s",
         ">Error",
     ]
-    draw(table(headers, rows) if rows else "No jobs.")
+    waits = [plain(f"{j.name} waits: {j.obstacle}") for j in result.jobs if j.obstacle]
+    draw(table(headers, rows) if rows else "No jobs.", *["\n".join(waits)] * bool(waits))
 
 
 @command(job)

@@ -59,7 +59,7 @@ class Timeline:
             for entry in self.entries
             if (line := entry.read(JobLine)) and line.interrupted_on
         ]
-        observed = observations(world)
+        observed = list(observations(world))
         self.reads = [record for record in observed if isinstance(record, Read)]
         self.courses = [record for record in observed if isinstance(record, Course)]
         self.progress = [record for record in observed if isinstance(record, Progress)]

@@ -1,5 +1,7 @@
 """Starting, watching and ending jobs."""
 
+from typing import Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -17,7 +19,7 @@ from npucli.text import counted
 from npucli.units import format_time
 from npucli.world import jobs, registry, scheduler
 from npucli.world.events import JobLine
-from npucli.world.state import Job, JobSpec, JobState
+from npucli.world.state import Job, JobSpec, JobState, Placement
 from npucli.world.world import World
 
 
@@ -43,6 +45,9 @@ class JobInfo(Struct, frozen=True, kw_only=True):
     # The last error in its log, which often is not the cause.
     error_code: int | None
     reason: str | None
+    # What the scheduler has it wait for, and why it finds no place for it.
+    awaits: Literal["nodes", "restart"] | None = None
+    obstacle: str | None = None
 
 
 class JobList(Struct, frozen=True):
@@ -51,7 +56,8 @@ class JobList(Struct, frozen=True):
 
 class Killed(Struct, frozen=True):
     name: str
-    pid: int
+    # None for a job that was waiting for the scheduler.
+    pid: int | None
     devices: list[int]
 
 
@@ -90,8 +96,8 @@ class JobOperations(Operations):
     subject = "jobs"
 
     @operation(Role.OPERATOR)
-    def start(self, spec: JobSpec, *, virtual: bool | None = None) -> JobInfo:
-        """Start a job: on the nodes that were named, or on free ones.
+    def start(self, spec: JobSpec, *, virtual: bool | None = None, queue: bool = True) -> JobInfo:
+        """Start a job: on the nodes that were named, or on free ones, for which it may `queue`.
 
         Unless it is virtual, a small real process stands behind it. By default it is virtual
         only in a world of several nodes.
@@ -101,24 +107,23 @@ class JobOperations(Operations):
             with local.look() as world:
                 virtual = world.node_count > 1
         with local.stand_in(check_name(spec.name), virtual) as host, local.change() as world:
-            nodes = self._place(world, spec)
-            first = world.hold(nodes[0])
-            spec = replace(spec, devices=tuple(first.select(list(spec.devices))), nodes=len(nodes))
-            first.record(events.JobStarted(spec.name), spec.devices, f"started {spec.name}")
-            job = jobs.start(world, spec, nodes, host)
+            named = local.named_nodes(world)
+            nodes = pinned = _pinned(world, spec, named)
+            if pinned is None:
+                retries = scheduler.DEFAULT_RETRIES * (spec.nodes > 1)
+                spec = replace(spec, retries=retries if spec.retries is None else spec.retries)
+                nodes = scheduler.place(world, spec, named)
+            if nodes is None:
+                job = _enqueue(world, spec, named, virtual, queue)
+            else:
+                first = world.hold(nodes[0])
+                devices = tuple(first.select(list(spec.devices)))
+                first.record(events.JobStarted(spec.name), devices, f"started {spec.name}")
+                spec = replace(spec, devices=devices, nodes=len(nodes))
+                job = jobs.start(world, spec, nodes, host)
+            job.among = None if pinned else named
             world.settle()
             return describe(world, job)
-
-    def _place(self, world: World, spec: JobSpec) -> list[int]:
-        named = self.local.named_nodes(world)
-        if spec.nodes > (most := len(named) if named else world.node_count):
-            message = f"{spec.name} needs {spec.nodes} nodes, and has {most} to choose from."
-            raise BadInput("bad_node", message, "Ask for fewer, or see `npu nodes`.")
-        if named and spec.nodes in (1, len(named)):
-            return named
-        if world.node_count == 1:
-            return [0]
-        return scheduler.place(world, spec, named)
 
     @operation(Role.READER)
     def query(self, devices: Which = None) -> JobList:
@@ -166,6 +171,11 @@ class JobOperations(Operations):
     def kill(self, job: str) -> Killed:
         """End a job, or any other simulated process, by its name or its shown pid."""
         with self.local.change() as world:
+            named = registry.job_named(world, job)
+            if named and not named.is_live and not named.is_scheduled and named.awaits:
+                world.record(events.JobKilled(job, named.state), f"killed {job}")
+                jobs.cancel(world, named, "an operator killed it")
+                return Killed(job, None, list(named.spec.devices))
             node, process = self._find_process(world, job)
             killed = Killed(process.name, process.pid, list(process.holds))
             found = registry.job_behind(world, node, process.number)
@@ -186,6 +196,9 @@ class JobOperations(Operations):
             message = f"{found.spec.name} runs in pods, which only Kubernetes starts."
             hint = f"Have its pod replaced: `kubectl delete pod {found.pods[0].name}`."
             raise NotReady("job_in_pods", message, hint)
+        if not found.placements and to is None:
+            hint = "Name its nodes with --to, or see `npu job list`."
+            raise NotReady("job_queued", f"{found.spec.name} has never had nodes.", hint)
         name, virtual = found.spec.name, virtual or found.virtual or local.caller.is_remote
         with local.stand_in(name, virtual) as host, local.change() as world:
             found = self._find_job(world, name)
@@ -222,10 +235,8 @@ class JobOperations(Operations):
 
     def _find_process(self, world: World, key: str) -> tuple[Node, Process]:
         if (job := registry.job_named(world, key)) and job.is_live:
-            node = world.node(job.nodes[0])
-            process = node.sip.processes.get(job.placements[0].process)
-            assert process
-            return node, process
+            first = next(placement for placement in job.placements if placement.process)
+            return world.node(first.node), jobs.process_of(world, first)
         found = sorted(self._named_processes(world, key), key=lambda pair: pair[1].kind != "job")
         if not found:
             message = f"{key} is not live: its state is {self._find_job(world, key).state}."
@@ -243,6 +254,26 @@ class JobOperations(Operations):
         return node, process
 
 
+def _pinned(world: World, spec: JobSpec, named: list[int] | None) -> list[int] | None:
+    """A new job's nodes, where the scheduler is left no choice."""
+    if spec.nodes > (most := len(named) if named else world.node_count):
+        message = f"{spec.name} needs {spec.nodes} nodes, and has {most} to choose from."
+        raise BadInput("bad_node", message, "Ask for fewer, or see `npu nodes`.")
+    if named and spec.nodes in (1, len(named)):
+        return named
+    return [0] if world.node_count == 1 else None
+
+
+def _enqueue(world: World, spec: JobSpec, among: list[int] | None, virtual: bool, may: bool) -> Job:
+    scheduler.require_possible(world, spec, among)
+    if not may:
+        hint = "See `npu nodes`, and ask for fewer, end a job or let it queue."
+        raise NotReady("no_nodes", scheduler.shortage(spec), hint)
+    world.record(events.JobStarted(spec.name), f"queued {spec.name}")
+    spec = replace(spec, devices=tuple(dict.fromkeys(spec.devices)))
+    return jobs.enqueue(world, spec, virtual=virtual)
+
+
 def _lines(world: World, entry: Entry) -> list[LogLine]:
     line, time = entry.expect(JobLine), format_time(entry.time_us)
     if not line.writers:
@@ -255,7 +286,8 @@ def _lines(world: World, entry: Entry) -> list[LogLine]:
 
 
 def describe(world: World, job: Job, seen_from: int | None = None) -> JobInfo:
-    own = next((p for p in job.placements if p.node == seen_from), job.placements[0])
+    first = min(job.placements, key=lambda p: not p.process, default=Placement(node=0))
+    own = next((p for p in job.placements if p.node == seen_from), first)
     process = world.node(own.node).sip.processes.get(own.process) if job.is_live else None
     return JobInfo(
         name=job.spec.name,
@@ -275,4 +307,6 @@ def describe(world: World, job: Job, seen_from: int | None = None) -> JobInfo:
         ended_at=None if job.ended_us is None else format_time(job.ended_us),
         error_code=job.error_code,
         reason=job.reason,
+        awaits=job.awaits,
+        obstacle=job.obstacle or None,
     )

@@ -96,13 +96,12 @@ class NodeOperations(Operations):
     @operation(Role.OPERATOR)
     def drain(self, *, reason: str = "an operator drained it") -> NodeList:
         """Cordon nodes and end their jobs. The scheduler starts its own again elsewhere."""
-        from npucli.world import jobs, registry
+        from npucli.world import jobs
 
         def act(world: World, node: Node) -> int:
             node.chassis.cordon = check_name(reason, "reason")
             node.record(events.Drained(), [], f"drained {node.name}: {reason}")
-            for job in registry.live_jobs(world, node):
-                jobs.kill(world, job, f"{node.name} was drained")
+            jobs.drain(world, node)
             return world.now_us + _SCHEDULER_US
 
         return self._each("the scheduler", act)
