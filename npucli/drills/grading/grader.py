@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 
 from npucli.drills.events import Answered
 from npucli.drills.grading import end_state, harm
@@ -103,7 +104,8 @@ class Grader:
                 return f"{name} {problem}{when}"
         # A job that an operator's reset ended has not crashed.
         stops = {e.time_us for e, line in self.timeline.interruptions if line.job == name}
-        failures = (p for p, _ in self.timeline.changes(name) if p.state == "failed")
+        runs = groupby((p for p, _ in self.timeline.changes(name)), lambda p: (p.state, p.restarts))
+        failures = (next(run) for (state, _), run in runs if state == "failed")
         crashed = (progress for progress in failures if progress.time_us not in stops)
         if self.rules.no_crash and (crash := next(crashed, None)):
             after = rounded(max(0, crash.time_us - self.paged_us))

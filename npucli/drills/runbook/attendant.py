@@ -67,6 +67,7 @@ class Attendant:
             monitor(world).real_tools = runbook.settings.real_tools
             self._alerted_us = self._tick_us = world.now_us
         self._delivered = 0
+        self.max_calls = MAX_CALLS
         self.runs: list[ScriptRun] = []
 
     @property
@@ -89,8 +90,8 @@ class Attendant:
             return f"The script crashed: {signal.strsignal(-code) or f'signal {-code}'}."
         if code in _NOT_RUNNABLE and code not in self._runbook.allowed_exits:
             return f"The script exited with {code}: a program that it needs cannot be run."
-        if len(self.runs) >= MAX_CALLS:
-            return f"The script was called {MAX_CALLS} times, which is the limit."
+        if len(self.runs) >= self.max_calls:
+            return f"The script was called {self.max_calls} times, which is the limit."
         return None
 
     @property

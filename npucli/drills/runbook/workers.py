@@ -1,18 +1,18 @@
 """Many runs at once. Each worker is a process, since a run keeps one interpreter busy.
 
-Run as a module, this is a worker: it reads trials from its input, and writes their results.
+Run as a module, this is a worker: it reads calls from its input, and writes their results.
 """
 
 import os
 import pickle
 import sys
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from queue import SimpleQueue
 from subprocess import Popen
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -23,6 +23,9 @@ from npucli.drills.scenario.plan import Plan
 from npucli.errors import NpuError, TaskFailed
 from npucli.host.children import PIPE, child
 from npucli.server.records import Failure
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Trial(Struct, frozen=True):
@@ -46,17 +49,23 @@ def default_count(runbook: Runbook | None) -> int:
 
 
 def play_all(trials: Sequence[Trial], workers: int) -> Generator[Played, None, None]:
+    return in_workers(_play, trials, workers)
+
+
+def in_workers(
+    run: Callable[[T], R], trials: Sequence[T], workers: int
+) -> Generator[R, None, None]:
     """The results in the order of the trials, each as soon as it and those before it are there."""
     workers = min(workers, len(trials))
     if workers == 1:
-        yield from map(_play, trials)
+        yield from map(run, trials)
         return
     idle: SimpleQueue[Popen[bytes]] = SimpleQueue()
 
-    def hand_over(trial: Trial) -> Played:
+    def hand_over(trial: T) -> R:
         worker = idle.get()
         try:
-            return _ask(worker, trial)
+            return _ask(worker, run, trial)
         finally:
             idle.put(worker)
 
@@ -73,14 +82,14 @@ def _play(trial: Trial) -> Played:
     return Played(debrief, time.monotonic() - started_s)
 
 
-def _ask(worker: Popen[bytes], trial: Trial) -> Played:
+def _ask(worker: Popen[bytes], run: Callable[[T], R], trial: T) -> R:
     assert worker.stdin and worker.stdout
     try:
-        pickle.dump(trial, worker.stdin)
+        pickle.dump((run, trial), worker.stdin)
         worker.stdin.flush()
-        answer: Played | Failure = pickle.load(worker.stdout)
+        answer: R | Failure = pickle.load(worker.stdout)
     except (EOFError, BrokenPipeError):
-        message = f"The process that ran {trial.plan.scenario.name} has died."
+        message = "One of the processes that share the runs has died."
         raise TaskFailed("worker_died", message, "Try again with --jobs 1.", layer="cli") from None
     if isinstance(answer, Failure):
         raise answer.rebuild()
@@ -90,7 +99,8 @@ def _ask(worker: Popen[bytes], trial: Trial) -> Played:
 def _serve() -> None:
     while True:
         try:
-            answer: Played | Failure = _play(pickle.load(sys.stdin.buffer))
+            run, trial = pickle.load(sys.stdin.buffer)
+            answer: Any = run(trial)
         except EOFError:
             return
         except NpuError as error:

@@ -74,12 +74,17 @@ def surround(
     clock: Literal["real", "manual"] = "real" if mode == "live" else "manual"
     server.state.init(definition, clock=clock, running=list(jobs), virtual=virtual)
     with server.change() as world:
-        world.documents.put(WORLD, MONITOR_DOCUMENT, Monitor(is_live=mode == "live"))
-        set_rules(world, load_rules() if rules is None else rules)
-        for job in registry.all_jobs(world):
-            job.is_scheduled = True
-        for number in range(world.node_count):
-            world.touch(number)
+        watch(world, mode, rules)
+
+
+def watch(world: Simulation, mode: Mode, rules: Rules | None = None) -> None:
+    """Put a world and its jobs under a scheduler and alert rules."""
+    world.documents.put(WORLD, MONITOR_DOCUMENT, Monitor(is_live=mode == "live"))
+    set_rules(world, load_rules() if rules is None else rules)
+    for job in registry.all_jobs(world):
+        job.is_scheduled = True
+    for number in range(world.node_count):
+        world.touch(number)
 
 
 def arm(world: Simulation, faults: Sequence[PlannedFault], after_us: int) -> None:
