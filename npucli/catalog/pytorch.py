@@ -35,6 +35,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     fallback: tuple[Fallback, ...]
     costed_as: dict[str, tuple[str, ...]]
     autocast: Autocast
+    soc_versions: dict[str, int]
 
     def refused_dtypes(self, operator: str, features: tuple[str, ...]) -> set[str]:
         return {

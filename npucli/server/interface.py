@@ -80,6 +80,8 @@ class Server(ABC):
     system: "Group[SystemOperations]" = Group("SystemOperations")
     tickets: "Group[TicketOperations]" = Group("TicketOperations")
 
+    # How many this process has made, to any server. While it stands, the process changed nothing.
+    calls = 0
     is_remote = False
     # The node, or the set of nodes, that calls are about. None leaves it unsaid.
     node: str | None = None
@@ -102,6 +104,7 @@ class Server(ABC):
         return _OnNode(self, node)
 
     def perform(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        Server.calls += 1
         return self.perform_on(self.node, operation, args, kwargs)
 
     @abstractmethod

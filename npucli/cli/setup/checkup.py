@@ -13,6 +13,7 @@ from npucli.errors import NpuError
 from npucli.faces.dcmi.build import library_folder
 from npucli.faces.environment import real_host_sign, tools_folder
 from npucli.faces.shell.probe import try_sandbox
+from npucli.faces.torch.build import require_buildable
 from npucli.server import Server
 from npucli.server.operations.devices import ServerInfo
 from npucli.server.visible import visible_devices
@@ -36,7 +37,7 @@ class Checkup(Struct, frozen=True):
 
 
 def examine(server: Server) -> Checkup:
-    checks = [*_server(server), _real_host(), _compiler(), _sandbox(), _packages()]
+    checks = [*_server(server), _real_host(), _compiler(), _pytorch(), _sandbox(), _packages()]
     return Checkup(all(check.result != "fail" for check in checks), checks)
 
 
@@ -140,6 +141,15 @@ def _compiler() -> Check:
     except NpuError as error:
         return Check("compiler", "warn", error.message, error.hint)
     return Check("compiler", "pass", "libdcmi.so is built")
+
+
+def _pytorch() -> Check:
+    try:
+        require_buildable()
+    except NpuError as error:
+        result: Literal["skip", "warn"] = "skip" if error.code == "no_torch" else "warn"
+        return Check("pytorch", result, error.message, error.hint)
+    return Check("pytorch", "pass", "this host has what the simulated torch_npu needs")
 
 
 def _sandbox() -> Check:

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 
 from npucli.catalog.pytorch import load_rules
-from npucli.faces.torch import native
+from npucli.faces.torch import failures, native
+from npucli.faces.torch.host_kernels import STAND_INS, in_float32, with_numbers_wrapped
 from npucli.faces.torch.kernel import Operator
+from npucli.faces.torch.native import hidden
 
 KEY = "PrivateUse1"
 
@@ -26,14 +28,11 @@ _WHOLE = frozenset(
     | {"rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "normal", "bernoulli"}
     | {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "masked_fill"}
 )
-# Indices, lengths and step counts may stay on the CPU.
+# Lengths and step counts may stay on the CPU.
 _TAKING_CPU_TENSORS = frozenset(
-    {"index", "_index_put_impl", "_ctc_loss", "_ctc_loss_backward"}
-    | {"_foreach_addcdiv", "_foreach_addcmul", "_foreach_copy"}
+    {"_ctc_loss", "_ctc_loss_backward", "_foreach_addcdiv", "_foreach_addcmul", "_foreach_copy"}
 )
 _WAITING_TAGS = frozenset({torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output})
-_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
-_HALVES = (torch.float16, torch.bfloat16)
 
 
 @cache
@@ -42,12 +41,13 @@ def operator_of(overload: torch._ops.OpOverload) -> Operator:
     space, _, name = schema.name.partition("::")
     name = name.removesuffix("_") if not name.endswith("__") else name.strip("_")
     arguments = schema.arguments
-    compute = overload._op
+    compute = STAND_INS.get(overload.name(), overload._op)
     if "convolution" in name and not schema.is_mutable:
-        compute = partial(_in_float32, compute)
+        # The cube sums halves in float32, and most CPUs are far quicker that way too.
+        compute = partial(in_float32, compute)
     places = [place for place, each in enumerate(arguments) if str(each.type) == "Tensor"]
     if places[1:] and not torch._C._should_allow_numbers_as_tensors(schema.name[len(space) + 2 :]):
-        compute = partial(_with_numbers_wrapped, compute, frozenset(places))
+        compute = partial(with_numbers_wrapped, compute, frozenset(places))
     return Operator(
         label=overload.name(),
         name=name,
@@ -59,29 +59,6 @@ def operator_of(overload: torch._ops.OpOverload) -> Operator:
         takes_cpu_tensors=name in _TAKING_CPU_TENSORS or space != "aten",
         falls_back=space != "aten" or load_rules().falls_back(name),
     )
-
-
-def _with_numbers_wrapped(
-    compute: Callable[..., Any], places: frozenset[int], *args: Any, **kwargs: Any
-) -> Any:
-    """PyTorch unwraps a number on its way to a Python kernel, and few operators take it back."""
-    if _NUMBERS.keys().isdisjoint(map(type, args)):
-        return compute(*args, **kwargs)
-    given = list(args)
-    for place, value in enumerate(args):
-        if place in places and type(value) in _NUMBERS:
-            given[place] = torch.scalar_tensor(value, dtype=_NUMBERS[type(value)], device="cpu")
-            native.mark_as_number(given[place]._cdata)
-    return compute(*given, **kwargs)
-
-
-def _in_float32(compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The cube sums halves in float32, and most CPUs are far quicker that way too."""
-    dtype = args[0].dtype
-    if dtype not in _HALVES or any(isinstance(a, torch.Tensor) and a.dtype != dtype for a in args):
-        return compute(*args, **kwargs)
-    found = compute(*(a.float() if isinstance(a, torch.Tensor) else a for a in args), **kwargs)
-    return torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.to(dtype), found)
 
 
 def overload_of(qualified: str) -> torch._ops.OpOverload:
@@ -107,9 +84,21 @@ def _zeros(size: list[int], **options: Any) -> torch.Tensor:
     return torch.empty(size, dtype=options.get("dtype"), device="meta")
 
 
+def _convolution(*args: Any) -> torch.Tensor:
+    """The tracer passes this operator by, and records the next one down."""
+    if torch._C._is_tracing():
+        return torch._convolution(*args, False, False, True, True)
+    return operator_of(torch.ops.aten.convolution.default).run(args, {})
+
+
 def register(aten: torch.library.Library, own: dict[str, Callable[..., Any]]) -> None:
     """`own` has the kernels that are more than a call of the CPU's."""
-    own = own | {"zeros": replace(operator_of(torch.ops.aten.zeros.default), compute=_zeros)}
+    own = own | {
+        "zeros": replace(operator_of(torch.ops.aten.zeros.default), compute=_zeros),
+        "convolution": _convolution,
+        # This keeps TransformerEncoder from making nested tensors of padded batches.
+        "_nested_tensor_from_mask_left_aligned": lambda tensor, mask: False,
+    }
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
     composite = [
         qualified
@@ -117,18 +106,22 @@ def register(aten: torch.library.Library, own: dict[str, Callable[..., Any]]) ->
         if (name := qualified[6:].partition(".")[0]) in _WHOLE or name.startswith("_foreach_")
         if not qualified.endswith("out")
     ]
-    for qualified in dict.fromkeys([*registered("CPU"), *composite]):
+    for qualified in dict.fromkeys([*registered("CPU"), *STAND_INS, *composite]):
         space, _, name = qualified.partition("::")
         if space != "aten" or name in own:
             continue
         if name.partition(".")[0] in _DESCRIBING:
             native.use_cpu_kernel(name.encode())
         else:
-            aten.m.impl(name, KEY, _lazy(qualified), False)
+            aten.m.impl(name, KEY, hidden(_lazy(qualified)), False)
     for name, kernel in own.items():
-        aten.m.impl(name, KEY, kernel, False)
+        aten.m.impl(name, KEY, hidden(kernel), False)
 
 
 def fall_back(overload: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
     """For operators of other libraries, such as torchvision's."""
     return operator_of(overload)(*args, **kwargs)
+
+
+def refuse_layout(overload: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
+    raise failures.only_dense(overload.name())

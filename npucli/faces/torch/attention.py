@@ -15,7 +15,13 @@ _TOP_LEFT_CAUSAL, _BOTTOM_RIGHT_CAUSAL, _BAND = 2, 3, 4
 _sdpa = torch.nn.functional.scaled_dot_product_attention
 
 
-@fused("aten::scaled_dot_product_attention", draws=lambda *args: args[4] > 0)
+def _sdpa_in_parts(*args: Any) -> Tensor:
+    operator = torch.ops.aten.scaled_dot_product_attention.default
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return operator._op_dk(key, *args[:6], scale=args[6], enable_gqa=args[7])
+
+
+@fused("aten::scaled_dot_product_attention", draws=lambda *a: a[4] > 0, in_parts=_sdpa_in_parts)
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -185,3 +191,55 @@ def npu_incre_flash_attention(
         beyond = torch.arange(keys, device=key.device) >= lengths
         mask = beyond if mask is None else mask | beyond
     return npu_prompt_flash_attention(query, key, value, atten_mask=mask, sparse_mode=1, **options)
+
+
+def npu_fused_infer_attention_score(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    atten_mask: Tensor | None = None,
+    actual_seq_lengths: Sequence[int] | None = None,
+    actual_seq_lengths_kv: Sequence[int] | None = None,
+    num_heads: int = 1,
+    scale: float = 1.0,
+    pre_tokens: int = _ALL,
+    next_tokens: int = _ALL,
+    input_layout: str = "BSH",
+    num_key_value_heads: int = 0,
+    sparse_mode: int = 0,
+    **others: Any,
+) -> tuple[Tensor, Tensor]:
+    """Without a paged or quantised cache."""
+    if asked := [name for name, given in others.items() if torch.is_tensor(given) or given is True]:
+        raise NotImplementedError(f"npu_fused_infer_attention_score's {asked[0]} is not simulated.")
+    window = pre_tokens, next_tokens
+    if input_layout == "TND":
+        options = None, None, atten_mask, scale, 1.0, *window, 0, None
+        ends = actual_seq_lengths, actual_seq_lengths_kv
+        found = npu_fusion_attention(
+            query, key, value, num_heads, "TND", *options, *ends, sparse_mode
+        )
+        return found[0], query.new_empty(0)
+    _require_layout(input_layout, "BSH", "BSND", "BNSD", "TND")
+    q = _split(query, input_layout, num_heads)
+    k, v = (_split(t, input_layout, num_key_value_heads or num_heads) for t in (key, value))
+    if atten_mask is not None and (atten_mask.dim() == 3 or (q.shape[2], sparse_mode) == (1, 0)):
+        atten_mask = atten_mask.reshape(len(atten_mask), 1, -1, atten_mask.shape[-1])
+    rows, columns = (
+        [*map(int, [t.shape[2]] if lengths is None else lengths)] * len(q)
+        for t, lengths in ((q, actual_seq_lengths), (k, actual_seq_lengths_kv))
+    )
+    sizes = [(min(rows[n], q.shape[2]), columns[n]) for n in range(len(q))]
+    batches = [slice(None)] if len(set(sizes)) == 1 else [slice(n, n + 1) for n in range(len(q))]
+    outputs = []
+    for batch, (m, n) in zip(batches, sizes, strict=False):
+        mask = atten_mask
+        if mask is not None:
+            mask = (mask[batch] if mask.dim() == 4 and len(mask) > 1 else mask)[..., :m, :n]
+        parts = q[batch, :, :m], k[batch, :, :n], v[batch, :, :n]
+        output = _masked(parts, mask, None, 1.0, scale, sparse_mode, window)[0]
+        short = q.shape[2] - m
+        outputs.append(torch.nn.functional.pad(output, (0, 0, 0, short)) if short else output)
+    whole = torch.cat(outputs) if outputs[1:] else outputs[0]
+    return _joined(whole, input_layout), query.new_empty(0)

@@ -8,6 +8,7 @@ import torch
 
 from npucli.catalog.pytorch import load_rules
 from npucli.faces.torch.aten import overload_of
+from npucli.faces.torch.native import hidden
 from npucli.faces.torch.operands import tensors_in
 
 KEY = "AutocastPrivateUse1"
@@ -47,4 +48,4 @@ def register(aten: torch.library.Library) -> None:
     for qualified in torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"):
         name = qualified.removeprefix("aten::")
         if choose := policies.get(name.partition(".")[0]):
-            aten.impl(name, partial(_kernel, qualified, choose), KEY)
+            aten.impl(name, hidden(partial(_kernel, qualified, choose)), KEY)

@@ -61,6 +61,8 @@ def install() -> None:
     patches.apply()
     for name, function in fused.OPERATORS.items():
         setattr(torch.ops.npu, name, function)
+    for name in ("npu_format_cast", "npu_dtype_cast", "npu_confusion_transpose"):
+        setattr(torch.Tensor, name, fused.OPERATORS[name])
     # The CPU does the work either way, and on one thread the timeline is the same in every run.
     torch.autograd.set_multithreading_enabled(False)
 
@@ -72,8 +74,10 @@ def _register_kernels() -> None:
     }
     aten.register(library, storage.KERNELS | composite)
     for name, kernel in composite.items():
-        library.impl(name, kernel, f"Autograd{aten.KEY}")
-    everywhere.fallback(aten.fall_back, aten.KEY)
+        library.impl(name, native.hidden(kernel), f"Autograd{aten.KEY}")
+    everywhere.fallback(native.hidden(aten.fall_back), aten.KEY)
+    for layout in ("Sparse", "SparseCsr", "NestedTensor", "Quantized"):
+        everywhere.fallback(aten.refuse_layout, f"{layout}{aten.KEY}")
     autocast.register(library)
     everywhere.fallback(torch.library.fallthrough_kernel, autocast.KEY)
     hccl.register(_libraries["c10d"])

@@ -14,8 +14,8 @@ from npucli.host.writing import write_file
 TESTED_RELEASE = "2.13"
 _SOURCE = os.path.join(os.path.dirname(__file__), "backend.cpp")
 _NAME = "libtorch_npu.so"
-_INSTALL_HINT = "Run `pip install 'npucli[torch]'`."
-_COMPILER_HINT = "Install g++, or name a C++20 compiler in CXX."
+_INSTALL_HINT = f"Run `pip install 'torch=={TESTED_RELEASE}.*'`, which is the extra npucli[torch]."
+_COMPILER_HINT = "Install g++ (`apt install g++`), or name a C++20 compiler in CXX."
 
 
 def installed_torch() -> metadata.Distribution:
@@ -36,16 +36,24 @@ def require_tested(version: str) -> None:
         raise NotFound("untested_torch", message, _INSTALL_HINT)
 
 
-def library_path() -> str:
+def require_buildable() -> str:
+    """Where the library is, or will be once it is built."""
     torch = installed_torch()
     with open(_SOURCE, "rb") as file:
         key = hashlib.sha256(file.read() + f"{torch.version} {os.uname().machine}".encode())
-    folder = os.path.join(cache_folder(), f"torch-{key.hexdigest()[:16]}")
-    if not os.path.exists(path := os.path.join(folder, _NAME)):
+    path = os.path.join(cache_folder(), f"torch-{key.hexdigest()[:16]}", _NAME)
+    if not os.path.exists(path) and not CXX.find_compiler():
+        message = "The simulated torch_npu is built on first use, and there is no C++ compiler."
+        raise NotFound("no_compiler", message, _COMPILER_HINT)
+    return path
+
+
+def library_path() -> str:
+    if not os.path.exists(path := require_buildable()):
         # The ranks of a job all arrive here at once, and one builds.
-        with locked(folder, "Set XDG_CACHE_HOME to a folder that you can write."):
+        with locked(os.path.dirname(path), "Set XDG_CACHE_HOME to a folder that you can write."):
             if not os.path.exists(path):
-                write_file(path, _build(str(torch.locate_file("torch"))), mode=0o755)
+                write_file(path, _build(str(installed_torch().locate_file("torch"))), mode=0o755)
     return path
 
 

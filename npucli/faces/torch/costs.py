@@ -29,7 +29,7 @@ def _product(a: torch.Tensor, b: torch.Tensor, result: torch.Tensor, *bias: torc
     return "MatMul", like("FusedMatMul", [*operands, *map(typed, bias)], typed(result), **attrs)[1]
 
 
-@lowers("mm", "bmm", "mv", "dot", "vdot", "_int_mm")
+@lowers("mm", "bmm", "mv", "dot", "vdot", "_int_mm", "npu_quant_matmul")
 def _matmul(call: Operation) -> Iterator[Step]:
     yield _product(call.inputs[0], call.inputs[1], call.outputs[0])
 
@@ -158,6 +158,12 @@ def _batch_norm(call: Operation) -> Iterator[Step]:
         yield "BatchNormReduce", _along("ReduceSumSquare", x, [0, *range(2, x.dim())])[1]
     kind, found = with_traffic(like("BatchNormalization", [typed(x)], typed(x)), call)
     yield "" if call.name.endswith("backward") else kind, found
+
+
+@lowers("batch_norm_stats", "batch_norm_backward_reduce")
+def _batch_statistics(call: Operation) -> Iterator[Step]:
+    x = call["input"]
+    yield "", with_traffic(_along("ReduceSumSquare", x, [0, *range(2, x.dim())]), call)[1]
 
 
 @lowers(

@@ -38,6 +38,13 @@ def refused(operator: str, dtype: str) -> TaskFailed:
     return TaskFailed("unsupported_dtype", message, hint, acl_code=_PARAMETER_INVALID)
 
 
+def only_dense(operator: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{operator}: sparse, nested and quantized tensors are not simulated on the NPU. "
+        "Keep them on the CPU, or make them dense."
+    )
+
+
 def missing_kernel(operator: str) -> TaskFailed:
     name = api_name(operator)
     message = f"{name} or {name}GetWorkspaceSize not in libopapi.so, or libopapi.so not found."

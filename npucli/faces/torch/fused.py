@@ -30,6 +30,10 @@ def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-
     return *_rms_norm(total, gamma, epsilon), total
 
 
+def npu_gemma_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> Any:
+    return npu_rms_norm(self, gamma + 1, epsilon)
+
+
 @fused("npu::npu_swiglu")
 def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
     gate, up = self.float().chunk(2, dim)
@@ -47,6 +51,18 @@ def npu_rotary_mul(input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "ha
     else:
         raise RuntimeError(f"rotary_mode should be half or interleave, but got {rotary_mode}")
     return (wide * r1 + turned * r2).to(input.dtype)
+
+
+def npu_apply_rotary_pos_emb(
+    query: Tensor,
+    key: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    layout: str = "BSND",
+    rotary_mode: str = "half",
+) -> tuple[Tensor, ...]:
+    """In place. `cos` and `sin` broadcast over the heads in any layout."""
+    return tuple(each.copy_(npu_rotary_mul(each, cos, sin, rotary_mode)) for each in (query, key))
 
 
 @fused("npu::npu_gelu")
@@ -106,6 +122,57 @@ def npu_moe_token_unpermute(
     if probs is None:
         return tokens
     return (tokens.unflatten(0, probs.shape) * probs[..., None]).sum(1).to(tokens.dtype)
+
+
+def npu_moe_gating_top_k_softmax(x: Tensor, finished: Tensor | None = None, k: int = 1) -> Any:
+    shares, experts = x.softmax(-1).topk(k)
+    if finished is not None:
+        experts = experts.masked_fill(finished[..., None], x.shape[-1])
+    rows = torch.arange(experts.numel(), dtype=torch.int32, device=x.device)
+    return shares, experts.int(), rows.view(k, -1).T.reshape(experts.shape)
+
+
+@fused("npu::npu_dynamic_quant")
+def npu_dynamic_quant(input: Tensor, smooth_scales: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """To int8, with a scale for each row."""
+    wide = input.float() if smooth_scales is None else input.float() * smooth_scales
+    scale = wide.abs().amax(-1) / 127
+    return (wide / scale[..., None]).nan_to_num().round().to(torch.int8), scale
+
+
+@fused("npu::npu_quant_matmul")
+def npu_quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    scale: Tensor,
+    offset: Tensor | None = None,
+    pertoken_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    output_dtype: torch.dtype | None = None,
+) -> Tensor:
+    if not scale.is_floating_point():
+        raise NotImplementedError("A scale packed in int64 is not simulated: give it as floats.")
+    # An integer bias joins the sums, and any other the scaled result.
+    early, late = (0, 0) if bias is None else (0, bias) if bias.is_floating_point() else (bias, 0)
+    result = (x1.double() @ x2.double() + early) * scale
+    if pertoken_scale is not None:
+        result = result * pertoken_scale[..., None]
+    result = result + late + (0 if offset is None else offset)
+    if output_dtype in (None, torch.int8):
+        return result.round().clamp(-128, 127).to(torch.int8)
+    return result.to(output_dtype)
+
+
+def npu_silu(self: Tensor) -> Tensor:
+    return functional.silu(self)
+
+
+def npu_confusion_transpose(
+    self: Tensor, perm: Sequence[int], shape: Sequence[int], transpose_first: bool
+) -> Tensor:
+    if transpose_first:
+        return self.permute(perm).reshape(shape)
+    return self.reshape(shape).permute(perm).contiguous()
 
 
 def npu_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

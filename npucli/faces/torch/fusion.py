@@ -17,9 +17,12 @@ Function = Callable[..., Any]
 
 
 def fused(
-    label: str, *, draws: Callable[..., bool] | None = None
+    label: str, *, draws: Callable[..., bool] | None = None, in_parts: Function | None = None
 ) -> Callable[[Function], Function]:
-    """`draws` says, from the arguments, whether a call uses random numbers."""
+    """`draws` says, from the arguments, whether a call uses random numbers.
+
+    `in_parts` is what a tracer is shown, if not the function itself.
+    """
 
     def decorate(function: Function) -> Function:
         signature, name = inspect.signature(function), label.partition("::")[2]
@@ -45,6 +48,8 @@ def fused(
                 args = bound.args
             args = (*args, *defaults[len(args) :])
             tensors = tensors_in(args)
+            if _is_traced(tensors):
+                return (in_parts or function)(*args)
             if all(tensor.is_meta for tensor in tensors):
                 return function(*args)
             if all(tensor.is_cpu for tensor in tensors):
@@ -60,6 +65,16 @@ def fused(
         return call
 
     return decorate
+
+
+def _is_traced(tensors: list[torch.Tensor]) -> bool:
+    """Whether PyTorch follows each operator, or the tensors have no memory of their own."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or any(torch._C._dispatch_keys(t).has(torch._C.DispatchKey.Python) for t in tensors)
+    )
 
 
 class _Differentiable(torch.autograd.Function):

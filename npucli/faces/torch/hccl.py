@@ -24,6 +24,7 @@ from npucli.errors import NpuError
 from npucli.faces.torch import failures, session
 from npucli.faces.torch.aten import KEY, overload_of
 from npucli.faces.torch.device import Device
+from npucli.faces.torch.native import hidden
 from npucli.faces.torch.operands import Operands, tensors_in
 from npucli.faces.torch.session import Session
 from npucli.faces.torch.valueless import lacks_values
@@ -181,4 +182,4 @@ def register(c10d: torch.library.Library) -> None:
     dist.Backend.register_backend("hccl", _create, devices=["npu"])
     dist.is_hccl_available = lambda: True
     for name in (*_KINDS, *_POINT_TO_POINT):
-        c10d.impl(name, partial(_kernel, name), KEY, allow_override=True)
+        c10d.impl(name, hidden(partial(_kernel, name)), KEY, allow_override=True)

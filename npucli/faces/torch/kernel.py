@@ -13,6 +13,7 @@ from npucli.compiler.codegen import Scheduled
 from npucli.compiler.kernels import Kernel
 from npucli.faces.torch import costs, failures, generators, session, valueless
 from npucli.faces.torch.device import Device
+from npucli.faces.torch.host_kernels import in_float32
 from npucli.faces.torch.lowering import Operation, dtype_name, elementwise, kernels_of, on_host
 from npucli.faces.torch.operands import (
     Operands,
@@ -29,6 +30,8 @@ from npucli.faces.torch.session import Session
 from npucli.ops.work import Move
 
 _MAX_FORMS = 20_000
+# The CPU lacks some kernels for half precision that a device has.
+_NO_HALF_KERNEL = re.compile("not implemented for '(Half|BFloat16)'")
 
 
 @dataclass(slots=True)
@@ -71,7 +74,7 @@ class Operator:
             dict(zip(kwargs, map(operands.lower, kwargs.values()), strict=True)) if kwargs else {}
         )
         device = now.device(operands.index())
-        if operands.strays and not self.takes_cpu_tensors:
+        if operands.strays and not self._admits_strays(args):
             raise mixed_devices(f"npu:{device.index}", "cpu")
         now.prepare(device)
         form = device.known.get(key := (self, *kwargs, *operands.form))
@@ -110,6 +113,12 @@ class Operator:
         return tensors_in(
             [args[n] if n < len(args) else kwargs.get(key) for n, key in self.written]
         )
+
+    def _admits_strays(self, args: Sequence[Any]) -> bool:
+        """Indices may stay on the CPU, but not what they select from, or what is put there."""
+        if self.name in ("index", "_index_put_impl"):
+            return not any(t.is_cpu and t.dim() for t in tensors_in([args[0], *args[2:]]))
+        return self.takes_cpu_tensors
 
     def _masks(self, operands: Operands) -> bool:
         """Whether it selects by a mask, so that the size of the result depends on data."""
@@ -153,6 +162,8 @@ class Operator:
             with generators.drawing_from(_generator(operands, device)):
                 return self.compute(*args, **kwargs)
         except RuntimeError as error:
+            if _NO_HALF_KERNEL.search(str(error)) and not self.written:
+                return in_float32(self.compute, *args, **kwargs)
             if not (wanted := re.search(r"you tried to allocate (\d+) bytes", str(error))):
                 raise
         # The device may have no room either, which is then the error to give.
@@ -173,6 +184,8 @@ class Operator:
                 for view, tensor in zip(views, outputs, strict=True):
                     if view is found:
                         return tensor
+            if found.layout is not torch.strided or found.is_nested or found.is_quantized:
+                raise failures.only_dense(self.label)
             if found.dtype is torch.float64:
                 found = found.to(narrowed(now, found.dtype))
             views.append(found)

@@ -48,6 +48,18 @@ use_cpu_kernel = _function("use_cpu_kernel", None, c_char_p)
 _fail = _function("fail", None, c_char_p, c_bool)
 
 
+def hidden(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what C++ calls: torch.compile would take over its frames as if they were the script's."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(call.__code__, frames._FrameExecStrategy(skip, skip))
+    return call
+
+
 def register(answer: Callable[[Question, int, int, int], float | None]) -> None:
     def guarded(question: int, device: int, first: int, second: int) -> int:
         try:
@@ -56,5 +68,5 @@ def register(answer: Callable[[Question, int, int, int], float | None]) -> None:
             _fail((str(error) or repr(error)).encode(), isinstance(error, torch.OutOfMemoryError))
             return 0
 
-    _library.callback = callback = _ANSWER(guarded)  # type: ignore[attr-defined]
+    _library.callback = callback = _ANSWER(hidden(guarded))  # type: ignore[attr-defined]
     _function("register", None, _ANSWER)(callback)

@@ -1,6 +1,7 @@
 """What `import torch_npu` does."""
 
 import sys
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -14,9 +15,17 @@ _MISSING_SYMBOL = "_ZNK3c1010TensorImpl20is_contiguous_customENS_12MemoryFormatE
 session.on_open.append(outcome.record_if_wished)
 
 
+class _Fused(torch.optim.Optimizer):
+    """What torch_npu's fused optimisers have beyond PyTorch's."""
+
+    def clip_grad_norm_fused_(self, max_norm: float, norm_type: float = 2) -> torch.Tensor:
+        parameters = [each for group in self.param_groups for each in group["params"]]
+        return torch.nn.utils.clip_grad_norm_(parameters, max_norm, norm_type)
+
+
 def _module(name: str, **members: Any) -> ModuleType:
-    module = ModuleType(name)
-    vars(module).update(members)
+    module = ModuleType(f"torch_npu.{name}")
+    vars(module).update(members, __getattr__=partial(_missing, module.__name__))
     return module
 
 
@@ -30,18 +39,26 @@ def fill(package: ModuleType) -> None:
     if not hasattr(torch, "npu"):
         backend.install()
     optimizers = {
-        f"NpuFused{name}": getattr(torch.optim, name)
+        f"NpuFused{name}": type(f"NpuFused{name}", (_Fused, getattr(torch.optim, name)), {})
         for name in ("SGD", "Adam", "AdamW", "Adadelta", "RMSprop")
     }
-    parts = {"npu": npu, "profiler": profiler, "optim": _module("torch_npu.optim", **optimizers)}
-    vars(package).update(
-        parts, **fused.OPERATORS, __version__=stack.torch_npu, __getattr__=_missing
-    )
+    parts = {
+        "npu": npu,
+        "profiler": profiler,
+        "optim": _module("optim", **optimizers),
+        "version": _module("version", __version__=stack.torch_npu),
+        "utils": _module("utils", get_cann_version=lambda module="CANN": stack.toolkit),
+        "_C": _module(
+            "_C", _npu_get_soc_version=npu.get_soc_version, _npu_getDeviceCount=npu.device_count
+        ),
+    }
+    vars(package).update(parts, **fused.OPERATORS, __version__=stack.torch_npu)
+    vars(package).update(__getattr__=partial(_missing, "torch_npu"))
     sys.modules.update({f"torch_npu.{name}": part for name, part in parts.items()})
-    for part in (npu.amp, npu.memory, npu.random, npu.streams):
+    for name in ("amp", "memory", "random", "streams", "utils"):
         for parent in ("torch", "torch_npu"):
-            sys.modules[f"{parent}.npu.{part.__name__.rpartition('.')[2]}"] = part
+            sys.modules[f"{parent}.npu.{name}"] = getattr(npu, name)
 
 
-def _missing(name: str) -> Any:
-    raise AttributeError(f"torch_npu.{name} is not simulated, or does not exist.")
+def _missing(module: str, name: str) -> Any:
+    raise AttributeError(f"{module}.{name} is not simulated, or does not exist.")

@@ -28,6 +28,17 @@ def _unless_on_npu(usual: Callable[..., Any]) -> Callable[..., Any]:
     return compile_graph
 
 
+def _without_device(usual: Callable[..., None]) -> Callable[..., None]:
+    def start(self: Any, *args: Any, **options: Any) -> None:
+        usual(self, *args, **options)
+        if self.use_device == "npu":
+            message = "PyTorch's own profiler sees only the host. Use torch_npu.profiler."
+            warnings.warn(message, stacklevel=2)
+            usual(self, *args, **options | {"use_device": None, "use_cpu": True})
+
+    return start
+
+
 def _scatter(
     tensor: Tensor, devices: list[int], sizes: list[int] | None, dim: int, streams: Any
 ) -> list[Tensor]:
@@ -48,6 +59,8 @@ def apply() -> None:
     torch._tensor_str._tensor_str = partial(_printed, torch._tensor_str._tensor_str)
     inductor = torch._TorchCompileInductorWrapper
     inductor.__call__ = _unless_on_npu(inductor.__call__)
+    profiler = torch.autograd.profiler.profile
+    profiler.__init__ = _without_device(profiler.__init__)
     vars(torch._C).update(
         # torch.accelerator would ask these of an allocator in C++.
         _accelerator_isAllocatorInitialized=npu.is_initialized,

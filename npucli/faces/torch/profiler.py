@@ -30,6 +30,10 @@ AiCMetrics = Enum(
 _RECORDING = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
 
 
+def supported_activities() -> set[Any]:
+    return set(ProfilerActivity)
+
+
 class _ExperimentalConfig:
     """A capture always has the shapes and the pipes, whatever is asked for."""
 

@@ -26,12 +26,12 @@ from npucli.faces.torch.allocator import Block
 from npucli.faces.torch.device import Device
 from npucli.faces.torch.timeline import FOLLOWED_FROM_BYTES
 from npucli.faces.torch.wishes import Wishes
-from npucli.server import open_server
+from npucli.server import Server, open_server
 from npucli.server.visible import visible_devices
 
 _BATCH_US = 50_000
-# In wall time. What others do to the server is seen this soon, and at once after a pause in which
-# the script itself may have done it.
+# In wall time. What others do to the server is seen this soon, and at once after a call of the
+# script's own, or a pause in which it may have run a command.
 _LOOK_EVERY_S = 0.2
 _PAUSE_S = 0.002
 # What asking after a stream or an event takes the host. Ours.
@@ -71,6 +71,7 @@ class Session:
         self._dispatch_us = load_rules().dispatch_us
         self._spent_us = self._completed_us = 0.0
         self._looked_s = self._active_s = 0.0
+        self._calls = 0
         self._visible: list[int] | None = None
         self._pid = os.getpid()
 
@@ -159,7 +160,8 @@ class Session:
         if device.failure:
             self.halt(device, device.failure)
         now_s = monotonic()
-        if now_s - self._active_s > _PAUSE_S or now_s - self._looked_s > _LOOK_EVERY_S:
+        is_stale = now_s - self._active_s > _PAUSE_S or now_s - self._looked_s > _LOOK_EVERY_S
+        if is_stale or self._calls != Server.calls:
             self._look()
             self._active_s = monotonic()
 
@@ -233,7 +235,7 @@ class Session:
         with self.lock:
             for device in self._working():
                 self._attempt(device, device.look)
-            self._looked_s = monotonic()
+            self._looked_s, self._calls = monotonic(), Server.calls
 
     def _complete(self, device: Device) -> None:
         """Leave the device idle."""

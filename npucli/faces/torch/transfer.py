@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from npucli.faces.torch import npu
+from npucli.faces.torch import npu, profiler
 
 _FACTORIES = (
     "arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_strided eye "
@@ -67,6 +67,7 @@ def transfer() -> None:
     )
     # These look at torch.cuda as they load, and must not find ours there.
     import torch._dynamo
+    import torch.distributed.device_mesh
     import torch.utils._device
 
     torch.utils._device._device_constructors()  # It remembers the functions that we are to wrap.
@@ -80,10 +81,14 @@ def transfer() -> None:
     _redirect(torch, _FACTORIES)
     _redirect(torch.Tensor, _METHODS)
     _redirect(torch.nn.Module, "to to_empty")
+    _redirect(torch.jit, "load")
+    _redirect(torch.distributed.device_mesh, "init_device_mesh")
     _redirect(torch.amp.autocast, "__init__")
     _redirect(torch.amp.GradScaler, "__init__")
     _redirect(dist, "init_process_group new_group")
     dist.is_nccl_available = dist.is_hccl_available
+    for name in ("profile", "tensorboard_trace_handler"):
+        setattr(torch.profiler, name, getattr(profiler, name))
     torch.Generator = Generator
     torch.Tensor.cuda, torch.Tensor.is_cuda = _renaming(torch.Tensor.npu), torch.Tensor.is_npu
     torch.nn.Module.cuda = _renaming(torch.nn.Module.npu)

@@ -8,7 +8,7 @@ def _load() -> None:
         from npucli.errors import NpuError
         from npucli.faces.torch.build import library_path
     except ImportError:
-        message = f"{sys.executable} needs npu too: run `pip install 'npucli[torch]'` with it."
+        message = f"{sys.executable} needs npu too: in npu's folder, `pip install '.[torch]'`."
         raise ModuleNotFoundError(message, name="npucli") from None
     try:
         library_path()

@@ -1,5 +1,6 @@
 """`torch.npu`, which is also `torch_npu.npu`."""
 
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 
 from npucli.faces.torch import generators
-from npucli.faces.torch.npu import amp, memory, random, streams
+from npucli.faces.torch.npu import amp, devices, memory, random, streams
 from npucli.faces.torch.npu.devices import (
     _get_device_index,
     _is_in_bad_fork,
@@ -19,6 +20,7 @@ from npucli.faces.torch.npu.devices import (
     get_device_capability,
     get_device_name,
     get_device_properties,
+    get_soc_version,
     init,
     is_available,
     is_bf16_supported,
@@ -30,6 +32,7 @@ from npucli.faces.torch.npu.devices import (
 from npucli.faces.torch.npu.memory import (
     empty_cache,
     get_allocator_backend,
+    get_per_process_memory_fraction,
     max_memory_allocated,
     max_memory_cached,
     max_memory_reserved,
@@ -60,6 +63,7 @@ from npucli.faces.torch.npu.random import (
 from npucli.faces.torch.npu.streams import (
     Event,
     Stream,
+    StreamContext,
     current_stream,
     default_stream,
     is_current_stream_capturing,
@@ -74,6 +78,8 @@ matmul = SimpleNamespace(allow_hf32=False)
 conv = SimpleNamespace(allow_hf32=True)
 _options: dict[str, Any] = {"jit_compile": False}
 
+utils = devices
+OutOfMemoryError = torch.OutOfMemoryError
 is_autocast_enabled = partial(torch.is_autocast_enabled, "npu")
 set_autocast_enabled = partial(torch.set_autocast_enabled, "npu")
 get_autocast_dtype = partial(torch.get_autocast_dtype, "npu")
@@ -86,6 +92,10 @@ def set_option(option: dict[str, Any]) -> None:
 
 def set_compile_mode(jit_compile: bool = False) -> None:
     _options["jit_compile"] = jit_compile
+
+
+def set_mm_bmm_format_nd(is_nd: bool = True) -> None:
+    _options["mm_bmm_format_nd"] = is_nd
 
 
 def is_jit_compile_false() -> bool:
@@ -102,6 +112,10 @@ def ipc_collect() -> None:
 
 def _lazy_init() -> None:
     """Each device is opened when it is first used."""
+
+
+def _lazy_call(call: Callable[[], None], **origin: bool) -> None:
+    call()
 
 
 globals().update(TENSOR_TYPES)

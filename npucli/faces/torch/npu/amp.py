@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from npucli.faces.torch import failures, session
+
 
 class autocast(torch.amp.autocast):
     def __init__(
@@ -27,6 +29,16 @@ class GradScaler(torch.amp.GradScaler):
     ) -> None:
         super().__init__("npu", init_scale, growth_factor, backoff_factor, growth_interval, enabled)
         self._dynamic = dynamic
+
+    def unscale_(self, optimizer: torch.optim.Optimizer) -> None:
+        # PyTorch's inverts the scale in float64, and torch_npu's has no such warning to give.
+        warned = session.current().warned
+        silenced = {failures.NARROWED} - warned
+        warned |= silenced
+        try:
+            super().unscale_(optimizer)
+        finally:
+            warned -= silenced
 
     def update(self, new_scale: Any = None) -> None:
         super().update(self.get_scale() if new_scale is None and not self._dynamic else new_scale)

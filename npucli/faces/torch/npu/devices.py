@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from npucli.catalog.pytorch import load_rules
 from npucli.faces.torch import native, session
 from npucli.faces.torch.device import Device
 from npucli.faces.torch.operands import index_of
@@ -116,6 +117,15 @@ def get_device_properties(device: Which = None) -> _NPUDeviceProperties:
 
 def get_device_name(device: Which = None) -> str:
     return get_device_properties(device).name
+
+
+def get_soc_version() -> int:
+    return load_rules().soc_versions.get(get_device_name().removeprefix("Ascend"), -1)
+
+
+def is_support_inf_nan() -> bool:
+    """Whether an overflow gives infinity. Here it does on any chip; older ones really saturate."""
+    return True
 
 
 def get_device_capability(device: Which = None) -> None:

@@ -108,6 +108,11 @@ def set_per_process_memory_fraction(fraction: float, device: Which = None) -> No
     opened(device).allowed_bytes = int(fraction * mem_get_info(device)[1])
 
 
+def get_per_process_memory_fraction(device: Which = None) -> float:
+    allowed_bytes = opened(device).allowed_bytes
+    return 1.0 if allowed_bytes is None else allowed_bytes / mem_get_info(device)[1]
+
+
 def get_allocator_backend() -> str:
     return "native"
 

@@ -77,5 +77,8 @@ def stream(stream: torch.Stream | None) -> Iterator[None]:
         yield
 
 
+StreamContext = stream
+
+
 def is_current_stream_capturing() -> bool:
     return False
