@@ -39,12 +39,13 @@ def npu_server(
             else:
                 monkeypatch.delenv(name, raising=False)
         monkeypatch.syspath_prepend(MODULES_FOLDER)
-        _release_torch_devices()
+        _release_devices()
         yield bench
-        _release_torch_devices()
+        _release_devices()
 
 
-def _release_torch_devices() -> None:
-    """PyTorch stays imported from one test to the next, and each has a server of its own."""
-    if session := sys.modules.get("npucli.faces.torch.session"):
-        session.reset()
+def _release_devices() -> None:
+    """These stay imported from one test to the next, and each has a server of its own."""
+    for face in ("torch", "acl"):
+        if session := sys.modules.get(f"npucli.faces.{face}.session"):
+            session.reset()

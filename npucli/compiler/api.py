@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -24,20 +24,38 @@ from npucli.ops.tensors import DType
 
 
 def load_graph(
-    model_path: str | os.PathLike[str],
-    input_shapes: Mapping[str, Sequence[int] | int] | None = None,
+    model_path: str | os.PathLike[str] | Any,
+    input_shapes: Mapping[str, Sequence[int] | int] | Any = None,
     input_types: Mapping[str, DTypeLike] | None = None,
     *,
     batch: int | None = None,
     sample_inputs: Mapping[str, ArrayLike] | None = None,
     fallback: bool = True,
+    example_inputs: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Graph:
     """Read an ONNX file, or build a built-in model or a chain of kernels.
 
     `input_shapes` and `batch` fix sizes; the others follow each run's inputs. An input given
     another type than the model's is converted on the device. `sample_inputs` give the shapes to
     begin with, and the values from which to estimate the shapes that depend on data.
+
+    A torch.nn.Module or a MindSpore cell is exported at the shapes of `example_inputs`, which may
+    also stand second. `checkpoint` is loaded into it first.
     """
+    parsed = None
+    if not isinstance(model_path, str | os.PathLike):
+        from npucli.compiler.frontend import frameworks
+
+        if frameworks.is_network(model_path):
+            if example_inputs is None:
+                example_inputs = sample_inputs if input_shapes is None else input_shapes
+                input_shapes = sample_inputs = None
+            parsed = frameworks.exported(model_path, example_inputs, checkpoint)
+            model_path = parsed.name
+    elif example_inputs is not None or checkpoint is not None:
+        message = "Only a PyTorch module or a MindSpore cell takes example_inputs or a checkpoint."
+        raise invalid("bad_argument", message, "For a file, give input_shapes or sample_inputs.")
     for name, given in {"input_types": input_types, "sample_inputs": sample_inputs}.items():
         require_kind(name, given, Mapping | None, "Give a dict by the inputs' names.")
     target = replace(
@@ -45,6 +63,7 @@ def load_graph(
         inputs=[(name, array_of(name, value)) for name, value in (sample_inputs or {}).items()],
         fallback=fallback,
         may_stay_open=True,
+        parsed=parsed,
     )
     with tracking_files() as files:
         source = open_target(target)

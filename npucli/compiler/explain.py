@@ -55,6 +55,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     passes: list[ExplainedPass]
     implementations: list[Chosen]
     listing: list[str] | None
+    warnings: list[str] = []
 
 
 def summarise(model: CompiledModel, output: str | None, lines: list[str] | None) -> Summary:

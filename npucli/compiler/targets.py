@@ -4,11 +4,13 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from npucli.catalog.chips import Chip
 from npucli.compiler import stored, tunings, zoo
+from npucli.compiler.archive import OFFLINE
 from npucli.compiler.ir import Graph, invalid
 from npucli.compiler.model import CompiledModel
 from npucli.compiler.options import Options
@@ -27,6 +29,9 @@ from npucli.errors import BadInput, NotFound, suggest
 from npucli.ops.registry import Unsupported
 from npucli.ops.tensors import Array, Shape
 from npucli.text import counted
+
+if TYPE_CHECKING:
+    from npucli.compiler.frontend.importer import OnnxModel
 
 # A shape, which stands for seeded random data; values; or the path of a file of values.
 Given = Shape | Array | str
@@ -49,6 +54,8 @@ class Target:
     chosen: frozenset[str] = frozenset()
     # Whether dimensions that nothing gives may stay open until it runs.
     may_stay_open: bool = False
+    # A model that is parsed already, and which `name` only names.
+    parsed: "OnnxModel | None" = None
 
 
 @dataclass
@@ -118,6 +125,8 @@ class Source:
     part: Callable[[int, int], Graph] | None = None
     # Of a model that can be built for other shapes.
     origin: Origin | None = None
+    # As an ONNX file has them, before any is expanded or folded.
+    operators: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, graph: Graph, compiled: CompiledModel | None = None) -> "Source":
@@ -183,6 +192,8 @@ def open_target(target: Target) -> Source:
 
 
 def _open(target: Target) -> Source:
+    if target.parsed is not None:
+        return _open_onnx(target)
     name = target.name
     spelt = name.strip().lower()
     spelt = next((known for known in zoo.names() if _squeezed(known) == _squeezed(spelt)), spelt)
@@ -260,28 +271,44 @@ def _open_file(target: Target) -> Source:
     if stored.is_compiled(path):
         compiled = stored.load_model(path)
         return Source(target, compiled.graph, _Inputs.of(target, _names(compiled.graph)), compiled)
-    return _open_onnx(target)
+    return _open_offline(target) if OFFLINE.begins(path) else _open_onnx(target)
+
+
+def _open_offline(target: Target) -> Source:
+    from npucli.compiler.offline.model import OfflineModel
+
+    model = OfflineModel.open(target.name)
+    source = _open_origin(target, model.source.name, model.origin)
+    if target.may_stay_open:
+        return source
+    compiled = compile_tuned(source.graph, model.chip, model.options)
+    return dataclasses.replace(source, compiled=compiled)
 
 
 def _open_onnx(target: Target) -> Source:
     from npucli.compiler.frontend.importer import OnnxModel
 
-    model = OnnxModel.open(target.name)
-    origin, names = model.origin(target.fallback), [entry.name for entry in model.inputs]
+    model = target.parsed or OnnxModel.open(target.name)
+    source = _open_origin(target, model.name, model.origin(target.fallback))
+    return dataclasses.replace(source, operators=frozenset(step.op for step in model.steps))
+
+
+def _open_origin(target: Target, name: str, origin: Origin) -> Source:
+    names = [entry.name for entry in origin.inputs]
     given = _Inputs.of(target, names)
     try:
-        shapes = fix_shapes(model.inputs, given.shapes, target.batch)
+        shapes = fix_shapes(origin.inputs, given.shapes, target.batch)
     except BadInput as error:
         if error.code != "missing_input" or not target.may_stay_open:
             raise
-        waiting = Graph(model.name)
+        waiting = Graph(name)
         waiting.sized = False
         return Source(target, waiting, given, origin=origin)
     # A dimension that is given gives a shape to each input that has it.
     sized = given.shapes.keys() - names
     given.shapes = {
         entry.name: shapes[entry.name]
-        for entry in model.inputs
+        for entry in origin.inputs
         if entry.name in given.shapes or not sized.isdisjoint(entry.sizes or ())
     }
     return Source(target, origin.build(shapes, given.values), given, origin=origin)

@@ -19,6 +19,8 @@ from npucli.version import __version__
 MARK = "# A program of npu, the simulated Ascend server."
 # What stands in for the vendor's Python packages. It is on no path but the one that we set.
 MODULES_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "modules")
+# The converter needs no server, and works on its caller's own files.
+ATC_MODULE = "npucli.faces.acl.atc"
 _DEVICE_NODES = "/dev/davinci*"
 # Where the driver's installer puts npu-smi, on the PATH or not.
 _USUAL_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/local/Ascend/driver/tools")
@@ -62,6 +64,7 @@ def launcher(module: str, *arguments: str, first: Sequence[str] = ()) -> str:
 def tools_folder() -> str:
     """The folder, in the user's cache, whose `bin` has our programs. It is made on first use."""
     scripts = _programs() | {"bin/npu": launcher("npucli")}
+    scripts["bin/atc"] = launcher(ATC_MODULE)
     scripts["libexec/dcmi-service"] = launcher("npucli.faces.dcmi.service")
     return cached_folder("tools", scripts)
 

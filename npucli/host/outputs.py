@@ -30,6 +30,7 @@ class Kind(Enum):
     JUNIT = rb'<\?xml[^>]*>\s*<testsuites[^>]*>\s*<testsuite name="npu '
     KUBECONFIG = rb"# Written by `npu kube up`"
     LATENCY_PLOT = rb'<svg class="npu-latency"'
+    OFFLINE_MODEL = rb"NPUOFFLN"
     ONNX_EXPORT = rb"\x08.\x12\x03npu"
     PROFILE = rb'\{\s*("profiles":\s*\[\s*\{\s*)?"format_version":\s*\d+,\s*"simulated"'
     PROFILE_PAGE = rb'<!doctype html>.*<meta name="generator" content="npu .*: simulated profile<'

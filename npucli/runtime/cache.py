@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from npucli.compiler.archive import plain, unpacked
 from npucli.compiler.calls import RANDOM
 from npucli.compiler.kernels import Kernel
-from npucli.compiler.stored import plain, unpacked
 from npucli.errors import BadInput
 from npucli.host.folders import cache_folder, make_private_file
 from npucli.host.formats import check_version

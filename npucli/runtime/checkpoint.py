@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from npucli.compiler.stored import plain, unpacked
+from npucli.compiler.archive import plain, unpacked
 from npucli.errors import BadInput
 from npucli.host.formats import check_version
 from npucli.host.outputs import Kind, check_output

@@ -145,6 +145,13 @@ class Executor:
         """Enqueue the copies and the kernels of one run. The event's `wait` gives its result."""
         return self._submit(inputs, stream)[1]
 
+    def compute(self, inputs: Arrays) -> dict[str, Array]:
+        """Run now, outside any stream, on inputs that count as being on the device already."""
+        values = fitted(self._inputs, inputs)
+        with self.context.default_stream.queues.lock:
+            self._prepare(values)
+            return self._execute(values, 1)
+
     def _submit(self, inputs: Inputs, stream: Stream | None) -> tuple[Batch, Event[Any]]:
         stream = self.context.own(stream)
         named = inputs if isinstance(inputs, Mapping) else {self._only_input(): inputs}

@@ -67,6 +67,9 @@ def compile_(
     """
     from dataclasses import replace
 
+    from msgspec import structs
+
+    from npucli.catalog.atc import atc_warnings
     from npucli.catalog.chips import load_chip
     from npucli.compiler.explain import graph_lines, instruction_lines, summarise
     from npucli.compiler.stored import SUFFIX, save_model
@@ -83,6 +86,9 @@ def compile_(
     model = source.compile(chosen, options)
     lines = graph_lines(model) if emit == "graph" else instruction_lines(model, limit)
     summary = summarise(model, output, list(lines) if emit else None)
+    summary = structs.replace(summary, warnings=atc_warnings(source.operators))
+    for warning in summary.warnings:
+        app.note(f"warning: {warning}")
     if output and output.lower().endswith(".onnx"):
         from npucli.compiler.frontend.exporter import save_onnx
 

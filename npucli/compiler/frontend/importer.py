@@ -88,12 +88,12 @@ class OnnxModel:
         fallback: bool = True,
         observe: bool = True,
     ) -> Graph:
-        self._require_tensors()
+        self.require_tensors()
         builder = Builder(self.name, samples=samples, observe=observe)
         fixed = fix_shapes(self.inputs, shapes or {})
         inputs = {e.name: builder.input(e.name, fixed[e.name], e.dtype) for e in self.inputs}
         outputs = self.add_to(builder, inputs, fallback)
-        return builder.finish({name: self._output(name, found) for name, found in outputs.items()})
+        return builder.finish({name: self.output(name, found) for name, found in outputs.items()})
 
     def add_to(
         self, builder: Builder, inputs: Mapping[str, Value], fallback: bool
@@ -109,14 +109,14 @@ class OnnxModel:
                 raise invalid("dangling_input", f"No node produces the model's output {name!r}.")
         return {name: scope[name] for name in self.outputs}
 
-    def _require_tensors(self) -> None:
+    def require_tensors(self) -> None:
         for name in (entry.name for entry in self.inputs if entry.name in self.structured):
             kind = self.structured[name]
             message = f"Input {name!r} is of the kind {kind}, and the device takes only tensors."
             raise Unsupported(message, "Export the model with tensors as its inputs.")
 
     def origin(self, fallback: bool) -> Origin:
-        self._require_tensors()
+        self.require_tensors()
         types = {entry.name: entry.dtype for entry in self.inputs}
 
         def build(shapes: Mapping[str, Shape], samples: Mapping[str, Array] | None) -> Graph:
@@ -125,7 +125,7 @@ class OnnxModel:
 
         return Origin(self.inputs, build)
 
-    def _output(self, name: str, found: Value) -> Tensor:
+    def output(self, name: str, found: Value) -> Tensor:
         dtype = self.outputs[name]
         if not isinstance(found, Tensor):
             message = f"Output {name!r} is a sequence, and the device gives only tensors."

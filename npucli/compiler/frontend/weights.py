@@ -28,17 +28,30 @@ _READ_AT_ONCE_BYTES = 8 * KIB
 _SKIMMED_BYTES = 32 * MIB
 _UNREAD_BYTES = 64 * KIB
 # What gets mistaken for an ONNX file, by a pattern for its first bytes.
-_EXPORT = "Export the model to ONNX, as with torch.onnx.export or mindspore.export."
+_EXPORT = (
+    "In Python, give the torch.nn.Module or MindSpore cell and example inputs to npucli.load_graph."
+    " Or export it to ONNX, with torch.onnx.export or mindspore.export."
+)
+REAL_MODEL = (
+    "an offline model for real hardware, whose kernels are machine code that is not simulated",
+    "Use the ONNX file that it was made from. `npu exec -- atc` converts that for `acl`.",
+)
 _MISTAKES = (
     (rb"version https://git-lfs", "a Git LFS pointer", "Fetch the file itself: git lfs pull."),
     (rb"\s*<(?:!|html)", "a web page", "Download the file itself, not the page that shows it."),
     (rb"PK\x03\x04", "a zip archive, as PyTorch's checkpoints are", _EXPORT),
     (rb"\x80[\x02-\x05]", "a pickle", _EXPORT),
     (rb'.{4}\0{4}\{"', "a safetensors file, which holds weights and no graph", _EXPORT),
-    (rb"IMOD", "an offline model for real hardware", "Give the ONNX file that ATC made it from."),
+    (rb"IMOD", *REAL_MODEL),
     (rb"\x1f\x8b", "compressed with gzip", "Unpack it first."),
     (rb"\x93NUMPY", "an array", "Name the model first, and its inputs after it."),
 )
+# These have no first bytes of their own.
+_SUFFIXES = {
+    ".mindir": "a MindSpore model",
+    ".ckpt": "a checkpoint",
+    **dict.fromkeys((".pt", ".pth", ".pt2"), "a PyTorch file"),
+}
 
 
 def _unreadable(path: str, error: OSError) -> BadInput:
@@ -100,6 +113,8 @@ def read_model(path: str) -> tuple[onnx.ModelProto, list[Tensor]]:
     for start, what, hint in _MISTAKES:
         if re.match(start, data, re.IGNORECASE | re.DOTALL):
             raise invalid("bad_model", f"{path} is not an ONNX model: it is {what}.", hint)
+    if what := _SUFFIXES.get(os.path.splitext(path)[1].lower(), ""):
+        raise invalid("bad_model", f"{path} is not an ONNX model: it is {what}.", _EXPORT)
     hint = "Check that it is an ONNX model and was copied whole."
     raise invalid("bad_model", f"{path} is truncated, or not an ONNX model.", hint)
 

@@ -10,6 +10,7 @@ from npucli.catalog.images import default_images
 from npucli.catalog.shipped import shipped
 from npucli.catalog.versions import release_of
 from npucli.errors import FirmwareError
+from npucli.faces.environment import ATC_MODULE, launcher
 from npucli.faces.shell.files import File, lines, link
 from npucli.faces.shell.programs.table import ASCEND, TOOLBOX, TOOLKIT
 from npucli.faces.tools.hccn import configuration
@@ -91,12 +92,14 @@ def _toolkit(version: str) -> dict[str, File]:
             f"export PYTHONPATH={TOOLKIT}/python/site-packages:${{PYTHONPATH:-}}",
             f"export LD_LIBRARY_PATH={TOOLKIT}/lib64:{libraries}:${{LD_LIBRARY_PATH:-}}",
         ),
+        f"{TOOLKIT}/bin/atc": File(launcher(ATC_MODULE), stat.S_IFREG | 0o755),
+        f"{TOOLKIT}/atc/bin/atc": link("../../bin/atc"),
         f"{TOOLKIT}/set_env.sh": link("../set_env.sh"),
         f"{home}/{version}": link("latest"),
         f"{ASCEND}/toolbox/set_env.sh": lines(f"export PATH={TOOLBOX}/Ascend-DMI/bin:$PATH"),
         f"{ASCEND}/toolbox/latest": link(os.path.basename(TOOLBOX)),
     }
-    files |= dict.fromkeys((f"{TOOLKIT}/{n}" for n in ("bin", "lib64", "opp", "toolkit")), _FOLDER)
+    files |= dict.fromkeys((f"{TOOLKIT}/{n}" for n in ("lib64", "opp", "toolkit")), _FOLDER)
     # Most real nodes are aarch64, and scripts name that folder outright.
     for machine in dict.fromkeys((arch, "aarch64")):
         files[f"{TOOLKIT}/{machine}-linux/ascend_toolkit_install.info"] = lines(

@@ -108,6 +108,7 @@ REFUSALS = [
     (2, "m.onnx -o m.onnx", "would be overwritten"),
     (2, "m.onnx -o absent/out.npz", "Cannot write"),
     (2, "cut.onnx", "truncated"),
+    (2, "net.mindir", "it is a MindSpore model"),
     (2, "absent.onnx", "is not a file"),
     (3, "resnet5", "no model named"),
     (2, "matmul+rleu", "no kernel 'rleu'"),
@@ -124,6 +125,7 @@ REFUSALS = [
 
 @pytest.mark.parametrize(("code", "arguments", "message"), REFUSALS)
 def test_a_refusal_names_its_cause_and_holds_nothing(npu, tmp_path, code, arguments, message):
+    (tmp_path / "net.mindir").write_bytes(b"\n\x050.1.1\x12\tMindSpore")
     (tmp_path / "cut.onnx").write_bytes((tmp_path / "m.onnx").read_bytes()[:9000])
     np.save("halves", np.arange(48) / 2)
     np.save("large", np.arange(48) * 9)

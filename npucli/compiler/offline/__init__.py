@@ -1,0 +1,1 @@
+"""Offline models: what our `atc` writes, and `acl` loads."""

@@ -1,0 +1,1 @@
+"""pyACL, ais_bench and the `atc` converter, over our compiler and runtime."""

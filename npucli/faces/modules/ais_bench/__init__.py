@@ -1,0 +1,1 @@
+"""The simulated ais_bench. See docs/acl.md in npucli."""
