@@ -34,10 +34,21 @@ SOUND = {
     "cause": "none",
     "fault": "overheat",
     "part": "fan",
+    "remedy": "switch",
+    "values": {"mtu": "1500"},
+    "template": "vir05_1c_16g",
+    "unit": "kubelet",
+    "action": "restart",
     "spec": JOB | {"name": "k"},
     "definition": SERVER,
     "plan": msgspec.to_builtins(Drill.load("false-alarm").plan(1)),
 }
+
+
+def _usual(parameter):
+    if parameter.default is parameter.empty:
+        return {str: "j", bool: True, int: 1}.get(parameter.annotation, {})
+    return msgspec.to_builtins(parameter.default)
 
 
 def test_odd_values_in_every_route(npu, daemon):
@@ -49,7 +60,7 @@ def test_odd_values_in_every_route(npu, daemon):
 
     for route, operation in served.operations().items():
         parameters = wire.form_of(operation).signature.parameters
-        sound = {name: SOUND.get(name, parameter.default) for name, parameter in parameters.items()}
+        sound = {name: SOUND.get(name, _usual(parameter)) for name, parameter in parameters.items()}
         post("drills/abort", {})
         assert post("state/init", fresh)[0] == 200
         post("leases/hold", {"key": "j", "ttl_s": 600})

@@ -1,17 +1,22 @@
-"""Every command that changes a server, and a way to tell whether one took effect whole."""
+"""Every command that changes a world, and a way to tell whether one took effect whole."""
 
+import json
 import os
 import shutil
 import sqlite3
 from contextlib import closing
 
 from tests.support import Npu
+from tests.test_formats import FORMATS, unpacked
 
 # NPU_STRESS=long is the long form; CI runs the short one.
 LONG = os.environ.get("NPU_STRESS") == "long"
 
 # What stands before a semicolon only prepares for the command after it.
 _DRILL = "drill start sticky-timeout --seed 1 --virtual"
+_CLUSTER = "init --yes --nodes 5 --devices 2 --clock manual; job start wide --nodes 3 -i 0-1"
+_STAGE = "smi upgrade -t mcu -i 3 -f {folder}/image"
+_VNPU = "smi set -t create-vnpu -i 3 -c 0 -f vir05_1c_16g"
 CHANGES = [
     "alloc 1G -i 3",
     "free buf-5",
@@ -33,28 +38,62 @@ CHANGES = [
     "repair fan -i 1",
     "repair link -i 1",
     "repair card -i 0 --yes --force",
+    "repair board --yes --force",
     "set power-cap 200 -i 0",
     "set core-mask 3 -i 1",
     "set ecc off -i 3",
+    "inject device-not-mounted -i 3; set mounted on -i 3",
+    "set port mtu=1500 -i 3",
+    "set port address=10.9.9.9 -i 3; set rank-table auto",
+    "reboot --yes; set driver-version 25.2.1",
     "set toolkit-version 8.0.0",
+    "set torch-npu-version 2.1.0",
+    "set torch-version 2.1.0",
     "close -i 3 --yes",
     "diag",
     "init --yes --clock manual --preset 310",
     "snapshot restore start --yes",
     "snapshot save later --force",
+    "snapshot save --file {folder}/s --force; errors clear; snapshot restore --file {folder}/s -y",
     "token add trainee --role operator",
     "token add trainee --role operator; token remove trainee",
+    "ticket open -i 1 hot",
+    "ticket set --stock card=1",
     _DRILL,
     f"{_DRILL}; drill hint",
     f"{_DRILL}; drill answer --cause overheat -i 0",
     f"{_DRILL}; drill check",
     f"{_DRILL}; drill abort",
+    "smi set -t ecc-enable -i 3 -c 0 -d 0",
+    "inject ecc-correctable -i 3; smi clear -t ecc-info -i 3 -c 0",
+    "smi set -t reset -i 3 -c 0 < y",
+    f"free --all -i 3; {_VNPU}",
+    f"free --all -i 3; {_VNPU}; smi set -t destroy-vnpu -i 3 -c 0 -v 148",
+    _STAGE,
+    f"{_STAGE}; smi upgrade -a mcu -i 3",
+    "init --yes --nodes 40 --clock manual",
+    "init --yes --nodes 5 --clock manual; job start wide --nodes 3",
+    f"{_CLUSTER}; nodes cordon --node all",
+    f"{_CLUSTER}; nodes drain --node node-[0-1] --yes",
+    f"{_CLUSTER}; nodes cordon --node all; nodes uncordon --node all",
+    f"{_CLUSTER}; nodes power off --node node-[1-2] --yes",
+    f"{_CLUSTER}; inject disk-full --node node-1; nodes clean --node node-1",
+    f"{_CLUSTER}; nodes restart-service kubelet --node node-1",
+    f"{_CLUSTER}; inject switch-down --switch leaf-0",
+    f"{_CLUSTER}; inject switch-down --switch leaf-0; repair switch --switch leaf-0",
+    f"{_CLUSTER}; inject card-drop -i 0 --node 1; ticket open --node 1 gone; clock advance 1d",
+    "batch --atomic < alloc 1M -i 3 / set power-cap 200 -i 0 / free buf-5",
+    "batch < alloc 1M -i 3 / alloc 2M -i 3 / errors clear / alloc 3M -i 3",
+    "run matmul+relu 64x64 64x64 -i 3",
+    "profile matmul 64x64 64x64 -i 3 --iterations 3",
+    "migrate",
 ]
 
 
 def lived_in(folder):
     """A server with jobs, buffers, history, a fault to come and a snapshot."""
     (folder / "bytes").write_bytes(bytes(range(256)) * 1024)
+    shutil.copy(FORMATS / "firmware-1.img", folder / "image")
     npu = Npu(folder / "start" / "server.db")
     for command in (
         "init --devices 4 --busy --virtual --clock manual",
@@ -93,29 +132,103 @@ def stored(npu):
     )
 
 
+def _typed(command):
+    return command if command.startswith("smi") else f"--json {command}"
+
+
 class Change:
-    """One command, the server before it, and what is stored when nothing goes wrong."""
+    """One command, the server before it, and what is stored when nothing goes wrong.
+
+    What follows `<` is its input, with `/` between the lines.
+    """
 
     def __init__(self, start, text):
-        *preparations, self.command = text.format(folder=start.state.parent.parent).split("; ")
+        text, _, lines = text.format(folder=start.state.parent.parent).partition(" < ")
+        *preparations, command = text.split("; ")
+        self.command, self.input = _typed(command), lines.replace(" / ", "\n") + "\n"
         self.start = copy_of(start, "prepared")
-        for command in preparations:
-            self.start.json(command)
+        self.prepare(preparations)
+        self.before = self.seen(copy_of(self.start, "untouched"))
         npu = copy_of(self.start, "whole")
-        self.before = stored(npu)
         # A drill that was not passed is a result too.
-        self.exit_code = npu(f"--json {self.command}").exit_code
-        self.after = stored(npu)
-        assert self.exit_code == (self.command == "drill check") and self.before != self.after
+        result = self.run(npu)
+        self.exit_code, self.after = result.exit_code, self.seen(npu)
+        assert self.exit_code == (command == "drill check"), result
+        assert self.before != self.after or type(self) is not Change
 
-    def took_effect(self, npu, *, acknowledged):
+    def prepare(self, commands):
+        for command in commands:
+            self.start.ok(_typed(command))
+
+    def run(self, npu):
+        return npu(self.command, input=self.input)
+
+    def seen(self, npu):
+        return stored(npu)
+
+    def is_acknowledged(self, output):
+        # A batch also answers the lines that failed.
+        return bool(output) and '"exit_code":8' not in output
+
+    def took_effect(self, npu, output):
         """The state must be sound, and hold all of the change or, unless acknowledged, none."""
         assert npu.json("check")["problems"] == []
-        now = stored(npu)
-        if now != self.after and now != self.before and self.command == "drill check":
+        now, acknowledged = self.seen(npu), self.is_acknowledged(output)
+        if now not in (self.before, self.after) and self.command.endswith("drill check"):
             # It stores the grade and then lets go of the drill. Between them, it can be repeated.
             assert not acknowledged
-            npu(self.command)
-            now = stored(npu)
+            self.run(npu)
+            now = self.seen(npu)
         assert now == self.after or (now == self.before and not acknowledged), self.command
         return now == self.after
+
+
+class SmiChange(Change):
+    def is_acknowledged(self, output):
+        return "Status" in output and ": OK" in output
+
+
+class Lines(Change):
+    """A batch. Each line that was answered is stored, and no later line without the earlier."""
+
+    def seen(self, npu):
+        return [(e["name"], e["message"]) for e in npu.json("log --kind command")["entries"]]
+
+    def took_effect(self, npu, output):
+        assert npu.json("check")["problems"] == []
+        done = [json.loads(line)["exit_code"] for line in output.split("\n")[:-1]].count(0)
+        now = self.seen(npu)
+        assert now == self.after[: len(now)] and len(now) >= len(self.before) + done
+        return now == self.after
+
+
+class Computing(Change):
+    """It takes memory in one change and gives it back in another. Its end must return it all."""
+
+    def seen(self, npu):
+        npu.json("profile history")
+        return npu.json("mem map"), [device["processes"] for device in npu.json("info")["devices"]]
+
+    def took_effect(self, npu, output):
+        return super().took_effect(npu, output) and bool(output)
+
+
+class Migration(Change):
+    """Any first command migrates. Wherever it stops, the next finds all that the release stored."""
+
+    def prepare(self, commands):
+        self.command = "--json clock"
+        unpacked(FORMATS / "state-1.db.gz", self.start.state)
+
+    def seen(self, npu):
+        npu.json("check")
+        return stored(npu)
+
+    def took_effect(self, npu, output):
+        return super().took_effect(npu, output) and bool(output)
+
+
+def change_of(start, text):
+    command = text.partition(" < ")[0].split("; ")[-1]
+    kinds = {"smi": SmiChange, "run": Computing, "profile": Computing, "migrate": Migration}
+    return (Lines if command == "batch" else kinds.get(command.split()[0], Change))(start, text)

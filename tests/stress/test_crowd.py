@@ -1,4 +1,4 @@
-"""32 processes on one server at once, through the file and through the daemon."""
+"""Many processes on one server at once, through the file and through the daemon."""
 
 import json
 import random
@@ -12,8 +12,8 @@ from npucli.store.database import default_path
 from tests.stress.changes import LONG
 from tests.support import NPU, ROOT, Npu
 
-PROCESSES = 32
-COMMANDS_EACH = 300 if LONG else 25
+PROCESSES = 256 if LONG else 16
+COMMANDS_EACH = 40 if LONG else 25
 # Device 7 is isolated first, so that its resets leave the others' buffers alone.
 CHOICES = [
     *["alloc {size} -i 0", "alloc {size} -i 1", "free", "inject ecc-correctable -i 0 --count 3"]

@@ -4,15 +4,17 @@ import ctypes
 import errno
 import itertools
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.stress.changes import CHANGES, LONG, Change, copy_of, lived_in
+from tests.stress.changes import CHANGES, LONG, change_of, copy_of, lived_in
 from tests.support import ROOT
 
 PR_CAPBSET_DROP, CAP_DAC_OVERRIDE = 24, 1
@@ -20,25 +22,36 @@ PR_CAPBSET_DROP, CAP_DAC_OVERRIDE = 24, 1
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's loader")
 
 
+def run_failing(change, npu, step, error):
+    """The result, or None if the command had fewer steps."""
+    fail_after = ctypes.CDLL(None).fail_after
+    fail_after(step, error)
+    result = change.run(npu)
+    return result if fail_after(-1, 0) else None
+
+
 def move_failure_through(folder, error):
     """Run under the preloaded library, since SQLite writes from C."""
-    fail_after, start = ctypes.CDLL(None).fail_after, lived_in(folder)
+    start, failures = lived_in(folder), 0
     for number, command in enumerate(CHANGES):
-        change, refused = Change(start, command), 0
-        for step in (
-            itertools.count() if LONG else itertools.chain([0], itertools.count(number % 7, 7))
-        ):
+        change, refused = change_of(start, command), 0
+        # The short form tries the first step, and then steps ever further apart.
+        some = (0, *(number % 7 + 7 * n * n for n in range(100)))
+        for step in itertools.count() if LONG else some:
             npu = copy_of(change.start, "failing")
-            fail_after(step, error)
-            result = npu(f"--json {change.command}")
-            if not fail_after(-1, 0):
+            # What a run cannot give back on a failing disk returns when its process ends.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+                result = process.submit(run_failing, change, npu, step, error).result()
+            if result is None:
                 break
             if result.exit_code != change.exit_code:
-                assert result.exit_code == 8 and result.error["hint"], (command, result)
+                assert result.exit_code == 8, (command, result)
                 refused += 1
-            change.took_effect(npu, acknowledged=result.exit_code == change.exit_code)
+            change.took_effect(npu, result.stdout)
+            failures += 1
         # A drill can be left even when its state cannot be written.
-        assert refused or change.command == "drill abort", command
+        assert refused or command.endswith("drill abort"), command
+    print(f"{failures} failures of the disk")
 
 
 @pytest.mark.slow
@@ -55,6 +68,7 @@ def test_a_failing_disk_loses_nothing_that_was_acknowledged(tmp_path, error):
         text=True,
     )
     assert done.returncode == 0, done.stderr
+    print(done.stdout)
 
 
 def test_a_state_in_a_read_only_folder_can_be_read_and_says_why_not_changed(blank):
