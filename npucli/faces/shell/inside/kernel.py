@@ -1,8 +1,8 @@
 """The system calls that Python has no wrapper for. The numbers are those of Linux's headers."""
 
+import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import os
-import signal
 
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
 _DETACH_NOFOLLOW = 2 | 8
@@ -39,10 +39,14 @@ def fork_as(pid: int) -> int:
     return _checked(_libc.syscall(ctypes.c_long(_CLONE3), arguments, size), f"pid {pid}")
 
 
+# Made once: in a child, each page that Python touches must first be copied.
+_NO_CAPABILITIES = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+_capset = getattr(_libc, "capset", None)
+
+
 def drop_capabilities() -> None:
     """For good: bubblewrap has set no_new_privs, so that no exec brings one back."""
-    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
-    _checked(_libc.capset(header, (ctypes.c_uint32 * 6)()), "capset")
+    _checked(_capset(*_NO_CAPABILITIES) if _capset else -1, "capset")
 
 
 def adopt_orphans() -> None:

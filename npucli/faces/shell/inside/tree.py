@@ -13,6 +13,7 @@ from .kernel import MS_BIND, MS_RDONLY, MS_REC, MS_REMOUNT, mount, unmount
 _EMPTY_FOLDER, _EMPTY_FILE = "/run/npu/empty", "/run/npu/masked"
 # Ours for the kernel's files, and what we last put in those that a script may edit.
 _OVER_PROC, _LAST_WRITTEN = "/run/npu", "/var/cache/npu"
+_LOGS = (".log", "/messages")
 _IN_MEMORY = "/.memory"
 # A chip's minor number is its physical id. The other devices come after these.
 _CHIP_MINORS = 16
@@ -148,11 +149,14 @@ class Tree:
         if path in self._devices:
             unmount(path)
             self._devices.remove(path)
+        if stat.S_ISLNK(mode) and os.path.islink(path) and os.readlink(os.fsencode(path)) == data:
+            return
         if not stat.S_ISREG(mode) and os.path.lexists(path) and not stat.S_ISDIR(mode):
             (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.remove)(path)
         if not mode:
             return
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if not os.path.isdir(folder := os.path.dirname(path)):
+            os.makedirs(folder)
         if stat.S_ISDIR(mode):
             os.makedirs(path, exist_ok=True)
             os.chmod(path, stat.S_IMODE(mode))
@@ -161,13 +165,17 @@ class Tree:
         elif stat.S_ISCHR(mode):
             self._add_device(path, mode)
         else:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-            with open(os.open(path, flags, stat.S_IMODE(mode)), "wb") as file:
-                file.seek(offset)
-                file.write(data)
-                # Only now, so that no reader finds it empty.
-                if not offset:
-                    file.truncate()
+            flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+            descriptor = os.open(path, flags, stat.S_IMODE(mode))
+            try:
+                # Writing the same again would dirty the disk, which an overlay syncs as it ends.
+                # A log is never read here: that would count as the script's look at it.
+                if offset or path.endswith(_LOGS) or os.read(descriptor, len(data) + 1) != data:
+                    os.pwrite(descriptor, data, offset)
+                    # Only now, so that no reader finds it empty.
+                    os.ftruncate(descriptor, offset + len(data))
+            finally:
+                os.close(descriptor)
 
     def _add_device(self, path: str, mode: int) -> None:
         """A pseudo-terminal is the one character device that anybody may make."""
