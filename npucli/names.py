@@ -1,5 +1,7 @@
 """The names that users give to jobs and buffers."""
 
+import re
+
 from npucli.errors import BadInput
 
 MAX_NAME_CHARACTERS = 128
@@ -16,3 +18,8 @@ def check_text(name: str, what: str, most_characters: int) -> str:
         hint = f"Use 1 to {most_characters:,} characters of UTF-8 text."
         raise BadInput("bad_name", f"{name[:40]!r} cannot be a {what}.", hint)
     return name
+
+
+def dns_name(text: str) -> str:
+    """As Kubernetes would have a name."""
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower()).strip("-.")

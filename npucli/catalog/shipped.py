@@ -5,6 +5,9 @@ from importlib import import_module
 
 from npucli.errors import NotFound, suggest
 
+# The folder of the drills that run only under Kubernetes.
+KUBERNETES_DRILLS = "drills/kubernetes"
+
 
 def shipped(package: str, *parts: str) -> str:
     """The path of a file in `state/`, `firmware/` or `examples/`, wherever they are installed."""

@@ -81,6 +81,10 @@ class DrillOperations(Operations):
     ) -> DrillStatus:
         """Set a drill up. Commands then reach its server, until it ends."""
         local = self.local
+        if plan.in_kubernetes:
+            message = f"{plan.scenario.name} is a drill for scripts, under Kubernetes."
+            hint = "Run it with `npu drill run NAME --kubernetes -- COMMAND`."
+            raise BadInput("needs_kubernetes", message, hint)
         if not live and (after_us or speed != 1):
             hint = "Add --live. Any other drill starts at its page, on a manual clock."
             raise BadInput("bad_usage", "Only a live drill has a delay or a speed.", hint)

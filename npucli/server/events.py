@@ -72,6 +72,13 @@ class PodEvicted(JobKilled, frozen=True, tag="pod-evict"):
     """Through Kubernetes' eviction, which heeds disruption budgets."""
 
 
+class ClusterChanged(Command, frozen=True, tag="kubernetes"):
+    """A request to the API server, in a drill. The entry's message names the object."""
+
+    verb: str
+    resource: str
+
+
 class Reset(Command, frozen=True, tag="reset"):
     # The entry's devices are all that reset with these.
     asked: tuple[int, ...]

@@ -32,7 +32,9 @@ def observe(
         recurred = held is not None and held.reason == reason
         if (repeated or recurred) and (held is None or held.release_us is not None):
             release_us = None if rule.release_after_us is None else now_us + rule.release_after_us
-            device.isolation = Isolation(by="escalation", reason=reason, release_us=release_us)
+            device.isolation = Isolation(
+                by="escalation", reason=reason, release_us=release_us, event_id=event_id
+            )
             if not recurred:
                 yield events.Separated(), f"isolated (ManuallySeparateNPU): {reason}"
 

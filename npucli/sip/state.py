@@ -71,6 +71,8 @@ class Isolation(Struct, frozen=True, kw_only=True):
     by: Literal["operator", "escalation"]
     reason: str
     release_us: int | None = None
+    # The event whose repeats brought it.
+    event_id: int | None = None
 
 
 class Watch(Struct, kw_only=True):

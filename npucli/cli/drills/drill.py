@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from npucli.catalog.shipped import shipped_names
+from npucli.catalog.shipped import KUBERNETES_DRILLS, shipped_names
 from npucli.cli.base import App, command, group
 from npucli.cli.drills import authoring, example, runbook
 from npucli.cli.drills.common import SEED, drill_names, html_option, show_debrief
@@ -54,17 +54,31 @@ def list_(app: App) -> None:
     from npucli.drills.scenario.schema import Difficulty
 
     found = [Drill.load(name).scenario for name in shipped_names("drills")]
-    found.sort(key=lambda scenario: get_args(Difficulty).index(scenario.difficulty))
+    in_pods = [Drill.load(name).scenario for name in shipped_names(KUBERNETES_DRILLS)]
+    groups = {"drills": found, "kubernetes_drills": in_pods}
+    for scenarios in groups.values():
+        scenarios.sort(key=lambda scenario: get_args(Difficulty).index(scenario.difficulty))
 
     def render(_: object) -> None:
         from npucli.cli.render import draw, table
 
         draw(
-            table(["Drill", "Level", "~Incident"], [(s.name, s.difficulty, s.title) for s in found])
+            *(
+                table(
+                    [title, "Level", "~Incident"], [(s.name, s.difficulty, s.title) for s in some]
+                )
+                for title, some in (("Drill", found), ("With --kubernetes", in_pods))
+            )
         )
 
     keys = ("name", "difficulty", "title", "source")
-    app.show({"drills": [{key: getattr(s, key) for key in keys} for s in found]}, render)
+    app.show(
+        {
+            title: [{key: getattr(s, key) for key in keys} for s in some]
+            for title, some in groups.items()
+        },
+        render,
+    )
 
 
 @command(drill)

@@ -9,6 +9,7 @@ from npucli.host.reading import read_text
 _EXAMPLES = {
     "on-call.sh": "Uses only real tools and real alert labels, and pages for what needs hands.",
     "on_call.py": "The same in Python.",
+    "drain.sh": "For --kubernetes: cordons, drains, resets and uncordons.",
     "remediate.sh": "Uses `npu ... --json` and jq, and also repairs the hardware.",
 }
 

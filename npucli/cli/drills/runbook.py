@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from npucli.catalog.shipped import is_path, shipped_names
+from npucli.catalog.shipped import KUBERNETES_DRILLS, is_path, shipped_names
 from npucli.cli.base import App, command, words_after_dashes
 from npucli.cli.drills.common import SEED, html_option, show_debrief
 from npucli.cli.drills.script_options import runbook_of, script_options, words_for
@@ -88,26 +88,35 @@ def run(
         npu drill run link-flap --trigger every:60s -- ./watchdog.sh
         npu drill run fan-failure --solution --html debrief.html
     """
+    from msgspec.structs import replace
+
     from npucli.drills.runbook import runner, suite, workers
     from npucli.drills.scenario.plan import Drill
 
-    named, script = _divide(words, every_drill=every_drill, solution=solution)
-    names = list(dict.fromkeys([*shipped_names("drills") * every_drill, *named]))
-    if not names or solution == bool(script):
+    in_pods, controller = options["kubernetes"], options["controller"]
+    named, script = _divide(words, every_drill=every_drill, solution=solution or bool(controller))
+    every = shipped_names("drills") + shipped_names(KUBERNETES_DRILLS) * in_pods
+    names = list(dict.fromkeys([*every * every_drill, *named]))
+    if not names or solution == bool(script or controller):
         raise click.UsageError("Give drills or --all, and then `-- COMMAND` or --solution.")
     is_single = len(names) * seeds == 1
     if html and not is_single:
         raise click.UsageError("--html is for one drill at one seed.")
     drills = {name: Drill.load(name) for name in names}
+    for name in (name for name in names if drills[name].scenario.kubernetes and not in_pods):
+        raise BadInput("needs_kubernetes", f"{name} runs under Kubernetes.", "Add --kubernetes.")
     runbook = runbook_of(app, script, tuple(filter(is_path, names)), every_us=trigger, **options)
     played = [(name, number) for name in names for number in range(seed, seed + seeds)]
-    trials = [workers.Trial(drills[name].plan(number), runbook) for name, number in played]
+    plans = (replace(drills[name].plan(number), in_kubernetes=in_pods) for name, number in played)
+    trials = [workers.Trial(plan, runbook) for plan in plans]
     results = workers.play_all(trials, jobs or workers.default_count(runbook))
     cases = []
     with closing(results), progress("Running drills", len(trials)) as advance:
         for (name, number), (result, wall_s) in zip(played, results, strict=True):
             result = runner.with_min_score(result, min_score)
-            cases.append(suite.case_of(result, _replay(name, number, runbook, min_score), wall_s))
+            cases.append(
+                suite.case_of(result, _replay(name, number, runbook, min_score, in_pods), wall_s)
+            )
             if not is_single and not app.json:
                 _say_case(cases[-1])
             advance(1)
@@ -133,11 +142,14 @@ def _divide(
     return words[:count], words[count:]
 
 
-def _replay(name: str, seed: int, runbook: "Runbook | None", min_score: int | None) -> str:
+def _replay(
+    name: str, seed: int, runbook: "Runbook | None", min_score: int | None, in_pods: bool
+) -> str:
     words = ["npu", "drill", "run", name, "--seed", str(seed)]
     if min_score is not None:
         words += ["--min-score", str(min_score)]
-    return shlex.join([*words, *(words_for(runbook) if runbook else ["--solution"])])
+    own = ["--solution", *["--kubernetes"] * in_pods]
+    return shlex.join([*words, *(words_for(runbook) if runbook else own)])
 
 
 def _say_case(case: "Case") -> None:

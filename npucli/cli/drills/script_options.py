@@ -34,6 +34,16 @@ def script_options(function: F) -> F:
     """Adds the keywords that `runbook_of` takes."""
     options = [
         click.option(
+            "--kubernetes",
+            is_flag=True,
+            help="Run the jobs as pods under a real control plane, with a real kubectl.",
+        ),
+        click.option(
+            "--controller",
+            metavar="COMMAND",
+            help="With --kubernetes: a shell line that runs all the while, beside any script.",
+        ),
+        click.option(
             "--allow-exit",
             type=Parsed("codes", _parse_exits),
             multiple=True,
@@ -70,8 +80,15 @@ def runbook_of(
     app: App, words: tuple[str, ...], secrets: tuple[str, ...] = (), **options: Any
 ) -> "Runbook | None":
     """`secrets` are files that the script must not read."""
-    if words:
+    if options["controller"] is not None and not (options["kubernetes"] and options["controller"]):
+        raise click.UsageError("--controller takes a command, and needs --kubernetes.")
+    if options["kubernetes"]:
+        from npucli.faces.kubernetes.plane import programs
+
+        programs.for_drills()
+    if words or options["controller"]:
         return _runbook(app, words, secrets, **options)
+    del options["kubernetes"]
     if any(value is not None and value is not False and value != () for value in options.values()):
         raise click.UsageError("Those options are for a script: add `-- COMMAND`.")
     return None
@@ -91,6 +108,8 @@ def _runbook(
     allow_network: bool,
     no_sandbox: bool,
     real_tools: bool,
+    kubernetes: bool,
+    controller: str | None,
     every_us: int | None = None,
 ) -> "Runbook":
     from npucli.drills.runbook.attendant import DEFAULT_LIMIT_S, Runbook
@@ -102,12 +121,15 @@ def _runbook(
         raise click.UsageError(f"--speed is above 0 and up to {MAX_SPEED}, and --timeout above 0.")
     if no_sandbox and (mounts or allow_network):
         raise click.UsageError("--mount and --allow-network are for the sandbox.")
-    checks.require_runnable(words, shims)
+    if words:
+        checks.require_runnable(words, shims)
     if not no_sandbox:
         sandbox.require()
     else:
         _refuse_kept_pids(app)
-        for warning in list(checks.warnings(words))[:_MOST_WARNINGS]:
+        for warning in list(checks.warnings(words or ["sh", "-c", controller or ""]))[
+            :_MOST_WARNINGS
+        ]:
             app.note(f"warning: {warning}")
         app.note("warning: this is not a sandbox. The script runs with all of your rights.")
     own_state = (
@@ -128,6 +150,8 @@ def _runbook(
         allowed_exits=tuple(sorted({code for codes in allow_exit for code in codes})),
         every_us=every_us or None,
         speed=speed,
+        kubernetes=kubernetes,
+        controller=controller,
         limit_s=timeout / SECOND if timeout else DEFAULT_LIMIT_S,
     )
 
@@ -166,11 +190,14 @@ def words_for(runbook: "Runbook") -> Iterator[str]:
         yield from ("--shims", folder)
     for mount in settings.mounts:
         yield from ("--mount", mount.path + ":rw" * mount.writable)
+    if runbook.controller:
+        yield from ("--controller", runbook.controller)
     flags = {
+        "--kubernetes": runbook.kubernetes,
         "--allow-network": settings.allow_network,
         "--no-sandbox": not settings.sandbox,
         "--allow-real-host": settings.allow_real_host,
         "--real-tools": settings.real_tools,
     }
     yield from (flag for flag, is_set in flags.items() if is_set)
-    yield from ("--", *runbook.command)
+    yield from ("--", *runbook.command) if runbook.command else ()

@@ -177,7 +177,14 @@ def conclude(world: Simulation, rehearsal: Rehearsal) -> Debrief:
         causes=sorted(causes, key=lambda cause: cause.decoy),
         lesson=plan.scenario.lesson,
         source=plan.scenario.source,
-        solution=[SolutionStep(solution.command_of(step), step.why) for step in plan.solution],
+        solution=[
+            SolutionStep(
+                solution.kubectl_line(plan, step, world.name_of(step.node))
+                or solution.command_of(step),
+                step.why,
+            )
+            for step in plan.solution
+        ],
         timeline=_timeline(grader),
         pages=[
             Page(offset_s=_offset(grader, entry.time_us), url=call.url, body=call.body)

@@ -40,20 +40,27 @@ _REMEDIES = (
 _LOGS_FOR = {"errors": ("kernel-log", "device-log"), "log": ("kernel-log", "device-log")}
 
 
+def hold_from_us(rehearsal: Rehearsal, ended_us: int) -> int:
+    """From when service must last."""
+    return max(ended_us, last_onset_us(rehearsal)) + _GRACE_US
+
+
 class Grader:
     """Runs the clock on with nobody acting, and then judges."""
 
     def __init__(self, world: Simulation, rehearsal: Rehearsal) -> None:
         self.world, self.rehearsal, self.plan = world, rehearsal, rehearsal.plan
         self.rules = self.plan.scenario.grading
-        self.ended_us = world.now_us
-        self.hold_from_us = max(self.ended_us, last_onset_us(rehearsal)) + _GRACE_US
+        self.ended_us = rehearsal.ended_us or world.now_us
+        self.hold_from_us = hold_from_us(rehearsal, self.ended_us)
         world.run_until(self.hold_from_us + self.rules.holds_us)
         planned = self.plan.by_cause()
-        self.timeline = Timeline(world, [key for key, fault in planned.items() if fault.decoy])
+        self.timeline = Timeline(
+            world, [key for key, fault in planned.items() if fault.decoy], rehearsal.staged_entry
+        )
         self.done = [e for e in self.timeline.commands if e.number > rehearsal.staged_entry]
         page = page_of(world, rehearsal)
-        self.paged_us = min(page.time_us if page else rehearsal.staged_us, self.ended_us)
+        self.paged_us = min(max(page.time_us if page else 0, rehearsal.staged_us), self.ended_us)
         # In a false alarm, the devices to look at are those that raised it.
         written = list(planned)[: len(self.plan.scenario.fault)]
         self.suspects = self.timeline.real or [
@@ -126,7 +133,9 @@ class Grader:
             sip = node.sip
             is_usable = sip.devices[device].state == "ready" and sip.health(device) == "OK"
             users = {
-                j.spec.name for j in live if truth.node in j.nodes and device in j.spec.devices
+                j.spec.name
+                for j in live
+                if truth.node in j.nodes and device in j.devices_on(truth.node)
             }
             fate = "is still there" if truth.ended_us is None else "is over"
             if sip.devices[device].isolation and not users:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from npucli.drills.grading.timeline import Timeline, Truth
-from npucli.server.events import DriverLoaded, PoweredOff, Rebooted, Repaired, Reset
+from npucli.server.events import DriverLoaded, PodEvicted, PoweredOff, Rebooted, Repaired, Reset
 from npucli.sip.events import StateChanged
 from npucli.store.journal import Entry
 from npucli.world import registry
@@ -68,14 +68,22 @@ def _is_part_of(timeline: Timeline, stop: Entry, line: JobLine, time_us: int) ->
     return bool(is_hit and stop.time_us >= time_us and is_called_for)
 
 
+def _due_evictions(timeline: Timeline) -> Iterator[tuple[str, int]]:
+    """Draining a node that has a fault is the usual way under Kubernetes, and heeds budgets."""
+    for entry in timeline.commands:
+        is_faulty = any(t.node == entry.node and t.concerns(entry.time_us) for t in timeline.real)
+        if is_faulty and (evicted := entry.read(PodEvicted)):
+            yield evicted.job, entry.time_us
+
+
 def _interruptions(timeline: Timeline) -> Iterator[str]:
-    due = list(_due_stops(timeline))
+    due, drained = list(_due_stops(timeline)), set(_due_evictions(timeline))
     lines = {(line.job, entry.time_us): line for entry, line in timeline.interruptions}
     for (name, time_us), line in lines.items():
         job = registry.job_named(timeline.world, name)
         is_faulty = timeline.faults_on(line.interrupted_nodes, line.interrupted_on or (), time_us)
         is_excused = is_faulty or any(_is_part_of(timeline, stop, line, time_us) for stop in due)
-        if job and job.is_scheduled and not is_excused:
+        if job and job.is_scheduled and not is_excused and (name, time_us) not in drained:
             yield f"the healthy job {name} was killed"
 
 

@@ -48,15 +48,18 @@ class Truth(Struct, kw_only=True):
 
 
 class Timeline:
-    def __init__(self, world: Simulation, decoys: Collection[CauseKey] = ()) -> None:
-        """`decoys` are the causes that need no cure."""
+    def __init__(
+        self, world: Simulation, decoys: Collection[CauseKey] = (), after_entry: int = 0
+    ) -> None:
+        """`decoys` are the causes that need no cure. The operator came `after_entry`."""
         self.world = world
         self.entries = world.journal.entries(["command", "event", "job", "cause"])
-        self.commands = [entry for entry in self.entries if entry.kind == "command"]
+        attended = [entry for entry in self.entries if entry.number > after_entry]
+        self.commands = [entry for entry in attended if entry.kind == "command"]
         # An operator stopped a job that was running.
         self.interruptions = [
             (entry, line)
-            for entry in self.entries
+            for entry in attended
             if (line := entry.read(JobLine)) and line.interrupted_on
         ]
         observed = list(observations(world))

@@ -3,7 +3,7 @@
 import os
 import signal
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
@@ -36,7 +36,12 @@ _CALM_US = 10 * MINUTE
 _NOT_RUNNABLE = (126, 127)
 
 
+# Moves the clock to a time, or until something is true, for a world that a cluster acts on.
+Pace = Callable[[int, Callable[[Simulation], object]], None]
+
+
 class Runbook(Struct, frozen=True, kw_only=True):
+    # Empty if there is only a controller.
     command: tuple[str, ...]
     # What it may reach.
     settings: Settings = field(default_factory=Settings)
@@ -48,19 +53,28 @@ class Runbook(Struct, frozen=True, kw_only=True):
     limit_s: float = DEFAULT_LIMIT_S
     # The exit codes, beside 0, that fail nothing.
     allowed_exits: tuple[int, ...] = ()
+    # Whether the jobs are pods, and a shell line that runs beside the script all the while.
+    kubernetes: bool = False
+    controller: str | None = None
 
     @property
     def needs_real_jobs(self) -> bool:
         """A sandbox gives each job a process of its own. Without one, the host must."""
-        return not self.settings.sandbox
+        return not (self.settings.sandbox or self.kubernetes)
 
 
 class Attendant:
     """Calls a runbook on a private server. Get one from `attending`."""
 
     def __init__(
-        self, server: LocalServer, runbook: Runbook, session: "Session", logs: "JobLogs"
+        self,
+        server: LocalServer,
+        runbook: Runbook,
+        session: "Session",
+        logs: "JobLogs",
+        pace: Pace | None,
     ) -> None:
+        self._pace = pace
         self._server, self._runbook, self._session, self._logs = server, runbook, session, logs
         with server.change(settle=False) as world:
             monitor(world).query_us = SECOND
@@ -69,12 +83,16 @@ class Attendant:
         self._delivered = 0
         self.max_calls = MAX_CALLS
         self.runs: list[ScriptRun] = []
+        self.controller_runs: list[ScriptRun] = []
 
     @property
     def failure(self) -> str | None:
         """Why the script fails, whatever it did to the server."""
         if self._breakdown:
             return self._breakdown
+        for code in (run.exit_code for run in self.controller_runs):
+            if code and code not in self._runbook.allowed_exits:
+                return f"The controller ended with {code}."
         codes = {run.exit_code for run in self.runs if run.exit_code}
         if not (refused := ",".join(map(str, sorted(codes - {*self._runbook.allowed_exits})))):
             return None
@@ -98,7 +116,9 @@ class Attendant:
     def summary(self) -> str:
         """How often it was called, and how it ended."""
         if not self.runs:
-            return "No alert called it."
+            return (
+                "No alert called it." if self._runbook.command else "The controller did not fail."
+            )
         times = "once" if len(self.runs) == 1 else f"{len(self.runs)} times"
         [(alert, count)] = Counter(run.trigger for run in self.runs).most_common(1)
         if count >= _LOOP_CALLS and not self._runbook.every_us:
@@ -109,6 +129,11 @@ class Attendant:
     def attend(self, until_us: int, *, busy_until_us: int = 0) -> None:
         """Call the script whenever it is due. A timer goes on at least to `busy_until_us`."""
         while not self._breakdown:
+            if self._pace:
+                is_timed = self._runbook.every_us and self._tick_us < until_us
+                self._pace(self._tick_us if is_timed else until_us, self._has_undelivered)
+                if not self._runbook.command:
+                    return
             with self._server.change(settle=False) as world:
                 if every_us := self._runbook.every_us:
                     given = self._next_tick(world, every_us, until_us, busy_until_us)
@@ -122,6 +147,12 @@ class Attendant:
             trigger = "timer" if every_us else given[0].name
             code, output = outcome.exit_code, outcome.output
             self.runs.append(ScriptRun(time=time, trigger=trigger, exit_code=code, output=output))
+
+    def _has_undelivered(self, world: Simulation) -> bool:
+        is_alerted = self._runbook.command and not self._runbook.every_us
+        return bool(is_alerted) and any(
+            (a.number or 0) > self._delivered for a in alerts.firing(world)
+        )
 
     def _next_alert(self, world: Simulation, until_us: int) -> list[Alert] | None:
         """An alert that resolved while the script was busy with another is never sent."""
@@ -170,7 +201,9 @@ class Attendant:
 
 
 @contextmanager
-def attending(server: LocalServer, runbook: Runbook) -> Iterator[Attendant]:
+def attending(
+    server: LocalServer, runbook: Runbook, pace: Pace | None = None
+) -> Iterator[Attendant]:
     """What the script writes on a node lasts from one call to the next, until the block ends."""
     from npucli.drills.runbook.job_logs import JobLogs
     from npucli.faces.shell.session import Session
@@ -184,4 +217,4 @@ def attending(server: LocalServer, runbook: Runbook) -> Iterator[Attendant]:
     with Session(server, settings) as session:
         logs = JobLogs(os.path.join(session.given, "logs"))
         with closing(logs):
-            yield Attendant(server, runbook, session, logs)
+            yield Attendant(server, runbook, session, logs, pace)

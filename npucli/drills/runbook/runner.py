@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,6 +19,9 @@ from npucli.host.folders import scratch_folder
 from npucli.server import Caller, LocalServer
 from npucli.units import HOUR
 from npucli.world.jobs import make_virtual
+
+if TYPE_CHECKING:
+    from npucli.drills.kubernetes.playing import Play
 
 # How long after the page, or the last fault, a drill still calls the script.
 _ATTENDED_US = 1 * HOUR
@@ -59,40 +63,70 @@ def with_min_score(result: Debrief, least: int | None) -> Debrief:
     return _amended(result, "min_score", result.score >= least, reason)
 
 
-def run_script(plan: Plan, runbook: Runbook) -> Debrief:
+class _Scene:
+    """A drill at its page. `play` is its cluster, under Kubernetes."""
+
+    def __init__(self, server: LocalServer, plan: Plan, play: "Play | None") -> None:
+        self.server, self.plan, self.play = server, plan, play
+
+    def conclude(self) -> Debrief:
+        more = self.play.hold(self.plan) if self.play else []
+        result = _conclude(self.server)
+        for each in more:
+            result = _amended(result, each.name, each.passed, each.reason)
+        return result
+
+
+@contextmanager
+def _staged(plan: Plan, runbook: Runbook | None = None) -> Iterator[_Scene]:
     with private_server() as server:
-        staging.stage(server, plan, "runbook", virtual=not runbook.needs_real_jobs)
-        with server.look() as world:
+        staging.stage(server, plan, "runbook", virtual=not (runbook and runbook.needs_real_jobs))
+        if not plan.in_kubernetes:
+            yield _Scene(server, plan, None)
+            return
+        from npucli.drills.kubernetes.playing import playing
+
+        with playing(server, plan.scenario.kubernetes, runbook) as play:
+            play.bring_to_page(plan, is_early=bool(runbook and runbook.controller))
+            yield _Scene(server, plan, play)
+
+
+def run_script(plan: Plan, runbook: Runbook) -> Debrief:
+    with _staged(plan, runbook) as scene:
+        with scene.server.look() as world:
             rehearsal = staging.rehearsal_of(world)
             assert rehearsal
             last_us = max(world.now_us, staging.last_onset_us(rehearsal))
-        with attending(server, runbook) as attendant:
+        calls = scene.play.attending(runbook) if scene.play else attending(scene.server, runbook)
+        with calls as attendant:
             attendant.attend(last_us + _ATTENDED_US, busy_until_us=last_us)
-        result = replace(_conclude(server), runs=attendant.runs)
+        result = replace(scene.conclude(), runs=[*attendant.runs, *attendant.controller_runs])
     return _amended(result, "script", not attendant.failure, attendant.failure or attendant.summary)
 
 
 def run_function(plan: Plan, operate: Callable[[LocalServer], object]) -> Debrief:
     """Let Python code be the operator, once, at the page: in this process, on virtual jobs."""
-    with private_server() as server:
-        staging.stage(server, plan, "runbook", virtual=True)
-        with server.acting_as(Caller()):
-            operate(server)
-        return _conclude(server)
+    with _staged(plan) as scene:
+        with scene.server.acting_as(Caller()):
+            operate(scene.server)
+        return scene.conclude()
 
 
 def run_solution(plan: Plan) -> Debrief:
     refusals = []
-
-    def solve(server: LocalServer) -> None:
-        for number, step in enumerate(plan.solution, 1):
-            try:
-                solution.take(server, step)
-            except NpuError as error:
-                refusals.append(f"Step {number} ({step.do}) was refused: {error.message}")
-        answer = solution.right_answer(plan)
-        server.drills.answer(answer.cause, answer.device)
-
-    result = run_function(plan, solve)
+    with _staged(plan) as scene:
+        server = scene.server
+        with server.acting_as(Caller()):
+            for number, step in enumerate(plan.solution, 1):
+                try:
+                    if scene.play:
+                        scene.play.take(plan, step)
+                    else:
+                        solution.take(server, step)
+                except NpuError as error:
+                    refusals.append(f"Step {number} ({step.do}) was refused: {error.message}")
+            answer = solution.right_answer(plan)
+            server.drills.answer(answer.cause, answer.device)
+        result = scene.conclude()
     reason = refusals[0] if refusals else f"All {len(plan.solution)} steps were taken."
     return _amended(result, "solution", not refusals, reason)

@@ -15,7 +15,7 @@ from npucli.catalog.alerts import Rules, load_rules
 from npucli.catalog.chips import load_chip
 from npucli.catalog.faults import Fault
 from npucli.catalog.servers import Definition
-from npucli.catalog.shipped import locate
+from npucli.catalog.shipped import KUBERNETES_DRILLS, locate, shipped_names
 from npucli.catalog.toml import Document, KeyPath
 from npucli.chance import draw
 from npucli.drills.scenario.references import check_references
@@ -55,6 +55,7 @@ class PlannedStep(Struct, frozen=True, kw_only=True):
     core: int
     for_us: int
     unit: str = ""
+    node: int = 0
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -71,6 +72,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     calm_us: int
     # By default, those of the host that stages it.
     rules: Rules | None = None
+    # Whether its jobs are pods; and what others do there before the operator comes.
+    in_kubernetes: bool = False
+    before: tuple[PlannedStep, ...] = ()
 
     def fault_meant(self, number: int | None) -> PlannedFault:
         return _fault_meant(self.faults, number)
@@ -110,7 +114,9 @@ class Drill:
     @classmethod
     def load(cls, name: str) -> "Drill":
         """A shipped drill by its name, or a user's by its path."""
-        return cls(Document.open(locate("drills", name, "drill")))
+        is_for_pods = name.strip().lower() in shipped_names(KUBERNETES_DRILLS)
+        folder = KUBERNETES_DRILLS if is_for_pods else "drills"
+        return cls(Document.open(locate(folder, name, "drill")))
 
     def plan(self, seed: int) -> Plan:
         with self._at("server"):
@@ -119,6 +125,7 @@ class Drill:
             definition = _renumbered(definition)
         jobs = self._place_jobs(definition)
         faults = self._place_faults(definition, jobs)
+        extras = self.scenario.kubernetes
         return Plan(
             scenario=self.scenario,
             seed=seed,
@@ -128,6 +135,8 @@ class Drill:
             solution=tuple(_aim(step, jobs, faults) for step in self.scenario.solution),
             calm_us=20 * MINUTE + int(draw(seed, "calm") * 2400) * SECOND,
             rules=self._rules,
+            in_kubernetes=extras is not None,
+            before=tuple(_aim(step, jobs, faults) for step in extras.before) if extras else (),
         )
 
     @contextmanager
@@ -267,4 +276,5 @@ def _aim(step: Step, jobs: list[JobSpec], faults: list[PlannedFault]) -> Planned
         core=fault.how.core or 0,
         for_us=step.for_us or 0,
         unit=step.unit or "",
+        node=fault.node,
     )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from npucli.catalog.alerts import Rules
 from npucli.catalog.toml import Document, KeyPath
-from npucli.drills.scenario.schema import Condition, Scenario, Step
+from npucli.drills.scenario.schema import ONLY_IN_KUBERNETES, Condition, Scenario, Step
 from npucli.errors import NpuError, suggest
 from npucli.names import check_name
 from npucli.node.system import SERVICES
@@ -49,6 +49,12 @@ def _mistakes(scenario: Scenario, rules: Rules) -> Iterator[Mistake]:
             yield ("fault", index, "rank_offset"), "needs job", "Add it."
     for index, step in enumerate(scenario.solution):
         yield from _in_step(("solution", index), step, scenario)
+    if extras := scenario.kubernetes:
+        for index, step in enumerate(extras.before):
+            yield from _in_step(("kubernetes", "before", index), step, scenario)
+        for key, listed in (("budgets", extras.budgets), ("hides_exit", extras.hides_exit)):
+            for name in (name for name in listed if name not in names):
+                yield ("kubernetes", key), f"{name!r} is no job", _known(name, names, "jobs")
     for key, conditions in (("harm", scenario.grading.harm), ("require", scenario.grading.require)):
         for index, condition in enumerate(conditions):
             yield from _in_condition(("grading", key, index), condition, scenario)
@@ -57,10 +63,12 @@ def _mistakes(scenario: Scenario, rules: Rules) -> Iterator[Mistake]:
 def _in_step(path: KeyPath, step: Step, scenario: Scenario) -> Iterator[Mistake]:
     names = [job.name for job in scenario.job]
     yield from _in_fault_number(path, step.fault, scenario)
+    if step.do in ONLY_IN_KUBERNETES and not scenario.kubernetes:
+        yield (*path, "do"), "is for a drill under Kubernetes", "Add a [kubernetes] table."
     if (step.for_us is not None) != (step.do == "wait"):
         hint = 'Write such as { do = "wait", for = "5m" }.'
         yield (*path, "do"), "`for` goes with wait, and with nothing else", hint
-    if step.job is not None and step.do not in ("kill", "restart", "job-logs"):
+    if step.job is not None and step.do not in ("kill", "restart", "job-logs", "fix-exit"):
         yield (*path, "job"), "is not used here", "Remove it."
     # What is killed may also be a process that a fault brings, such as another container.
     if step.job and step.job not in names and (step.do != "kill" or suggest(step.job, names)):

@@ -65,7 +65,13 @@ Action = Literal[
     "start-service",
     "page",
     "wait",
+    "drain",
+    "describe-node",
+    "device-info",
+    "fix-exit",
 ]
+
+ONLY_IN_KUBERNETES = ("drain", "describe-node", "device-info", "fix-exit")
 
 
 class Site(Struct, frozen=True, kw_only=True):
@@ -163,6 +169,17 @@ class Step(Struct, frozen=True, kw_only=True):
     unit: Name | None = None
 
 
+class Kubernetes(Struct, frozen=True, kw_only=True):
+    """A drill that has this table runs only under Kubernetes."""
+
+    # The jobs with a disruption budget that allows no eviction.
+    budgets: tuple[Name, ...] = ()
+    # The jobs whose command ends in `| tee`, so that a crash exits with 0.
+    hides_exit: tuple[Name, ...] = ()
+    # What others did, from when the incident begins and before the operator comes.
+    before: Annotated[tuple[Step, ...], Meta(max_length=2000)] = ()
+
+
 class Scenario(Struct, frozen=True, kw_only=True):
     format: Annotated[int, Meta(ge=1)] = FORMAT
     name: Annotated[str, Meta(pattern=NAME_PATTERN)]
@@ -182,5 +199,6 @@ class Scenario(Struct, frozen=True, kw_only=True):
     server: Site = Site()
     job: Annotated[tuple[JobEntry, ...], Meta(min_length=1, max_length=256)]
     fault: Annotated[tuple[FaultEntry, ...], Meta(min_length=1, max_length=500)]
+    kubernetes: Kubernetes | None = None
     grading: Grading = Grading()
     solution: Annotated[tuple[Step, ...], Meta(max_length=2000)] = ()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from npucli.drills.scenario.plan import Plan, PlannedStep
 from npucli.drills.scenario.schema import Action
 from npucli.drills.scenario.staging import NO_CAUSE, Answer
+from npucli.names import dns_name
 from npucli.server import Server
 from npucli.units import format_duration
 
@@ -73,6 +74,33 @@ _STEPS: dict[Action, tuple[str, Call]] = {
     ),
     "wait": ("clock advance {time}", lambda server, step: server.clock.advance(step.for_us)),
 }
+
+
+_DEVICE_INFO = "configmap -n kube-system mindx-dl-deviceinfo-{node}"
+# Under Kubernetes, these steps are commands of its own.
+_KUBECTL: dict[Action, str] = {
+    "jobs": "kubectl get pods -o wide",
+    "job-logs": "kubectl logs -l app={job} --tail=20",
+    "describe-node": "kubectl describe node {node}",
+    "device-info": f"kubectl get {_DEVICE_INFO} -o yaml",
+    "kill": "kubectl delete pod -l app={job}",
+    "restart": "kubectl delete pod -l app={job}",
+    "cordon": "kubectl cordon {node}",
+    "drain": "kubectl drain {node} --ignore-daemonsets",
+    "uncordon": "kubectl uncordon {node}",
+    "release": f"kubectl patch {_DEVICE_INFO} -p "
+    + """'{{"data":{{"ManuallySeparateNPU":""}}}}'""",
+    "fix-exit": "kubectl get job {job} -o yaml | sed 's/python /set -o pipefail; python /'"
+    " | kubectl replace --force -f -",
+}
+
+
+def kubectl_line(plan: Plan, step: PlannedStep, node: str) -> str | None:
+    """The step's shell line, if it has one. The names in it have only a-z, 0-9, dots and dashes."""
+    is_a_pods = any(job.name == step.job for job in plan.jobs)
+    if not (plan.in_kubernetes and is_a_pods and step.do in _KUBECTL):
+        return None
+    return _KUBECTL[step.do].format(job=dns_name(step.job), node=dns_name(node))
 
 
 def command_of(step: PlannedStep) -> str:

@@ -28,7 +28,7 @@ ENGINE = Caller(knows_drill=True)
 NO_CAUSE = "none"
 LONGEST_LIVE_REPAIR_US = 2 * MINUTE
 # How long after the last fault a page is waited for.
-_PAGE_WITHIN_US = 6 * HOUR
+PAGE_WITHIN_US = 6 * HOUR
 _DOCUMENT = "rehearsal"
 
 
@@ -53,6 +53,8 @@ class Rehearsal(Struct, kw_only=True):
     # The journal's last entry before the operator came, and when that was.
     staged_entry: int = 0
     staged_us: int = 0
+    # When the operator left, if the clock was run on before the grading.
+    ended_us: int | None = None
     hints_taken: int = 0
     answer: Answer | None = None
 
@@ -107,7 +109,7 @@ def stage(
     speed: float = 1.0,
     real_tools: bool = False,
 ) -> None:
-    """Set a drill up. A live one unfolds from now, and any other is brought to its page."""
+    """Set a drill up, and bring it to its page: unless it is live, or a cluster must keep pace."""
     surround(server, plan.definition, plan.jobs, mode, virtual, plan.rules)
     with server.change() as world:
         after_us = after_us if mode == "live" else plan.calm_us
@@ -122,7 +124,7 @@ def stage(
             world.clock.wait, world.clock.speed = True, speed
             world.clock.host = HostTime.now()
             world.node(0).workshop.longest_us = LONGEST_LIVE_REPAIR_US
-        else:
+        elif not plan.in_kubernetes:
             world.run_until(_foresee_page(world, rehearsal))
         rehearsal.staged_entry, rehearsal.staged_us = world.journal.last_number(), world.now_us
 
@@ -151,6 +153,6 @@ def _foresee_page(world: Simulation, rehearsal: Rehearsal) -> int:
     """Where no alert would ever fire, the briefing is all that the operator gets."""
     last_us = last_onset_us(rehearsal)
     paged_us = world.draft().run_to(
-        lambda future: bool(page_of(future, rehearsal)), last_us + _PAGE_WITHIN_US
+        lambda future: bool(page_of(future, rehearsal)), last_us + PAGE_WITHIN_US
     )
     return paged_us or last_us

@@ -41,7 +41,7 @@ class ApiError(Exception):
 class Api:
     def __init__(self, library: client.ApiClient) -> None:
         self._library = library
-        self.url: str = library.configuration.host
+        self.url: str = library.configuration.host or ""
 
     @asynccontextmanager
     async def _open(
@@ -186,7 +186,7 @@ class Mirror(Generic[T]):
     async def read(self) -> None:
         """Afterwards the copy holds all that was done before the call."""
         anything: Any = _List
-        body = await self._api.call("GET", self.path, **self._query)
+        body = await self._api.call("GET", self.path, None, **self._query)
         listed = msgspec.json.decode(body, type=anything[self.kind])
         if self.is_listed and int(listed.metadata.resource_version) <= self._version:
             return

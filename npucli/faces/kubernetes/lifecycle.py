@@ -192,7 +192,7 @@ def _described(setup: Setup, report: Report) -> ClusterStatus:
         prefix=setup.prefix,
         nodes=report.nodes,
         nodes_ready=report.nodes_ready,
-        processes={name: process and process.pid for name, process in found.items()},
+        processes={name: process.pid if process else None for name, process in found.items()},
         unreachable=report.unreachable,
         problem=report.problem,
         ignored_rules=report.ignored_rules,

@@ -13,6 +13,7 @@ from npucli.faces.kubernetes.kubelet.endpoint import serving
 from npucli.faces.kubernetes.node.checkpoint import checkpoint_of
 from npucli.faces.kubernetes.node.containers import Tenant
 from npucli.faces.kubernetes.node.node_object import Endpoint, outage_of
+from npucli.faces.kubernetes.plane.processes import Tie
 from npucli.faces.kubernetes.plane.supervision import Plane
 from npucli.faces.kubernetes.setup import CALLER, Setup
 from npucli.server import LocalServer
@@ -24,12 +25,12 @@ async def takes_pods(api: Api) -> bool:
 
 
 @asynccontextmanager
-async def running(setup: Setup) -> AsyncIterator[tuple[Api, Agent]]:
+async def running(setup: Setup, tie: Tie | None = None) -> AsyncIterator[tuple[Api, Agent]]:
     """The control plane's programs outlive the block."""
     with LocalServer(setup.state, caller=CALLER) as server:
         async with connected(setup) as api, asyncio.TaskGroup() as tasks:
             if not setup.is_joined:
-                await (plane := Plane(api, setup)).start()
+                await (plane := Plane(api, setup, tie)).start()
             async with serving(server, api, setup, lambda *pod: _find(server, agent, *pod)) as port:
                 agent = Agent(server, api, setup, Endpoint(joining.address_for(api), port))
                 upkeep = (

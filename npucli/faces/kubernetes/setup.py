@@ -1,7 +1,6 @@
 """What a cluster keeps in its folder: how it was set up, and how it is doing."""
 
 import os
-import re
 from contextlib import suppress
 from typing import TypeVar
 
@@ -10,6 +9,7 @@ from msgspec import Struct
 
 from npucli.host.folders import PRIVATE_FILE
 from npucli.host.writing import write_file
+from npucli.names import dns_name
 from npucli.server import Caller
 
 T = TypeVar("T", bound=Struct)
@@ -24,10 +24,6 @@ SYSTEM = "kube-system"
 NO_ANSWER = "the API server does not answer"
 # A drill for people has a world of its own, and the cluster stays with the one it was made for.
 CALLER = Caller(name="kubernetes", knows_drill=True, is_watching=True, stays_home=True)
-
-
-def dns_name(text: str) -> str:
-    return re.sub(r"[^a-z0-9.]+", "-", text.lower()).strip("-.")
 
 
 class Setup(Struct, frozen=True, kw_only=True):

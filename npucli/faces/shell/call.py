@@ -125,7 +125,8 @@ class Call(Console):
 
     def original(self, *arguments: str, variables: dict[str, str] | None = None) -> Become:
         """Hand over to the host's own program of this name."""
-        program = sandbox.original(self.name, sandboxed=self.place.settings.sandbox)
+        settings = self.place.settings
+        program = sandbox.original(self.name, sandboxed=settings.sandbox, lent=settings.lent)
         if program is None:
             message = f"This needs the host's own `{self.name}`, which is not installed."
             raise NotFound("not_simulated", message, "Install it.")

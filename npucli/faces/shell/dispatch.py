@@ -73,6 +73,8 @@ class Dispatcher:
     def _run(self, call: Call) -> int | Become:
         try:
             with self._turn(call.name in TELL_TIME):
+                if call.name in self._place.settings.lent:
+                    return call.original(*call.arguments)
                 return load(call.name)(call)
         except NpuError as error:
             if error.code == "not_simulated":

@@ -51,7 +51,7 @@ class Gateway(Server):
     def _rights_for(self, operation: Operation) -> AbstractContextManager[None]:
         if operation.role <= Role.OPERATOR:
             return nullcontext()
-        if operation.title != "clock advance":
+        if operation.title != "clock advance" or not self._settings.moves_clock:
             message = f"An operator on a node may not do this ({operation.title})."
             raise StateError("forbidden", message, "Run it outside the node's shell.")
         if isinstance(self._inner, LocalServer):

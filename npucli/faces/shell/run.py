@@ -17,6 +17,7 @@ from npucli.faces.environment import tools_folder
 from npucli.faces.shell import exposure, sandbox
 from npucli.faces.shell.call import Login, Place
 from npucli.faces.shell.dispatch import Dispatcher
+from npucli.faces.shell.forwarding import forwarding
 from npucli.faces.shell.gateway import Gateway
 from npucli.faces.shell.inside.frames import SOCKET_PATH
 from npucli.faces.shell.launchers import programs_folder
@@ -45,6 +46,7 @@ class Shared(Struct, frozen=True, kw_only=True):
     settings: Settings
     time: Timekeeper
     given: str
+    variables: dict[str, str]
     login: Login
     on_unsimulated: Callable[[str], None]
     note: Callable[[str], None]
@@ -82,7 +84,7 @@ class Run:
             programs = programs_folder()
             with self._watcher.watching():
                 variables = variables_for(self._watcher, settings, programs, request.cards)
-            variables |= request.variables
+            variables |= shared.variables | request.variables
             options = self._options(self._layer, variables, programs, path) if self._layer else None
             stack.callback(self._tidy)
             self.supervisor = stack.enter_context(supervising(request.streams, options))
@@ -97,6 +99,9 @@ class Run:
             self._dispatcher = Dispatcher(listener, place, self._connect, self._turn)
             if self._layer:
                 self._furnish(variables.get("ASCEND_DRIVER_HOME"))
+            if settings.cluster and self._layer and not settings.allow_network:
+                port = settings.cluster.port
+                stack.enter_context(forwarding(self.supervisor.listen(port), port))
             folder = request.folder or exposure.working_folder(settings)
             self.supervisor.start(request.command, variables | {"PWD": folder}, folder)
             yield
@@ -115,6 +120,7 @@ class Run:
                 programs=programs,
                 socket=path,
                 network=self._settings.allow_network,
+                lent=self._settings.lent,
             )
         )
 
@@ -160,6 +166,8 @@ class Run:
     @contextmanager
     def _turn(self, tells_time: bool) -> Iterator[None]:
         self._catch_up(tells_time)
+        if self._settings.cluster and not tells_time:
+            self._settings.cluster.catch_up()
         try:
             yield
         finally:

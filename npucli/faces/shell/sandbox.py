@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from npucli.errors import BadInput
 from npucli.faces.shell.exposure import SYSTEM, Shown
@@ -35,14 +35,23 @@ def require() -> str:
     raise unusable("bubblewrap is not installed" if sys.platform == "linux" else "it needs Linux")
 
 
-def original(name: str, *, sandboxed: bool) -> str | None:
-    """Where a script's process finds the host's own program."""
-    found = shutil.which(name, path="/usr/bin:/bin:/usr/local/bin:/opt/homebrew/bin")
+def original(name: str, *, sandboxed: bool, lent: Mapping[str, str]) -> str | None:
+    """Where a script's process finds the host's own program, or one that it is `lent`."""
+    found = lent.get(name) or shutil.which(
+        name, path="/usr/bin:/bin:/usr/local/bin:/opt/homebrew/bin"
+    )
     return f"{_ORIGINALS_FOLDER}/{name}" if found and sandboxed else found
 
 
 def options(
-    shown: Sequence[Shown], *, hostname: str, layer: str, programs: str, socket: str, network: bool
+    shown: Sequence[Shown],
+    *,
+    hostname: str,
+    layer: str,
+    programs: str,
+    socket: str,
+    network: bool,
+    lent: Mapping[str, str],
 ) -> Iterator[str]:
     """All is mounted at its own path in a bare root, from which `inside.tree` builds the node's."""
     yield from ("--unshare-all", "--unshare-user", *(["--share-net"] if network else []))
@@ -58,8 +67,8 @@ def options(
     yield from ("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev")
     yield from ("--tmpfs", "/sys", "--tmpfs", "/run/npu")
     yield from ("--ro-bind-try", "/sys/devices/system/cpu", "/sys/devices/system/cpu")
-    for name in ORIGINALS:
-        if found := original(name, sandboxed=False):
+    for name in (*ORIGINALS, *lent):
+        if found := original(name, sandboxed=False, lent=lent):
             yield from ("--ro-bind", found, f"{_ORIGINALS_FOLDER}/{name}")
     yield from ("--ro-bind", socket, SOCKET_PATH, "--ro-bind", programs, PROGRAMS)
     yield from ("--bind", layer, LAYER, "--chdir", "/")

@@ -15,7 +15,8 @@ from npucli.faces.shell.run import Request, Run, Shared
 from npucli.faces.shell.settings import Settings
 from npucli.faces.shell.timekeeper import Timekeeper
 from npucli.faces.shell.variables import trusted_folders
-from npucli.host.folders import scratch_folder
+from npucli.host.folders import PRIVATE_FILE, scratch_folder
+from npucli.host.writing import write_file
 from npucli.server import Server
 
 _RELAYED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -48,15 +49,29 @@ class Session:
         self.unsimulated: list[str] = []
         self._runs: list[Run] = []
         self._layers: dict[str, Layer] = {}
+        self.time = Timekeeper(lambda: any(run.is_busy() for run in list(self._runs)))
         self._shared = Shared(
             server=server,
             settings=settings,
-            time=Timekeeper(lambda: any(run.is_busy() for run in list(self._runs))),
+            time=self.time,
             given=self.given,
+            variables=self._cluster_variables(settings),
             login=self._login,
             on_unsimulated=self._note_unsimulated,
             note=note,
         )
+
+    def _cluster_variables(self, settings: Settings) -> dict[str, str]:
+        if not settings.cluster:
+            return {}
+        write_file(
+            path := os.path.join(self.given, "kubeconfig"),
+            settings.cluster.kubeconfig,
+            mode=PRIVATE_FILE,
+        )
+        # Without a sandbox, kubectl's cache would be in the user's own ~/.kube.
+        cache = {} if settings.sandbox else {"KUBECACHEDIR": os.path.join(self._folder, "kube")}
+        return {"KUBECONFIG": path} | cache
 
     def __enter__(self) -> Self:
         return self
@@ -74,6 +89,7 @@ class Session:
         limit_s: float | None = None,
         given: Sequence[int] | None = None,
         folder: str | None = None,
+        until: Callable[[], bool] = lambda: False,
     ) -> Outcome:
         """Run a command, and then end all that it started. `limit_s` is wall time.
 
@@ -101,6 +117,8 @@ class Session:
                 def relay() -> None:
                     while signals:
                         run.supervisor.signal(None, signals.pop(0))
+                    if until():
+                        run.supervisor.signal(None, signal.SIGKILL)
 
                 exit_code = run.follow(limit_s, relay)
         return Outcome(exit_code, tail.decode(errors="replace").expandtabs())

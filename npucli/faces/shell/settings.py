@@ -16,6 +16,17 @@ class Mount(Struct, frozen=True):
     writable: bool = False
 
 
+class ClusterAccess(Struct, frozen=True):
+    """A Kubernetes cluster on the host's loopback, which is all of the network that is let in."""
+
+    kubeconfig: bytes
+    port: int
+    # The path of the real `kubectl`, and of `helm`.
+    programs: dict[str, str]
+    # Called before each program, which then meets a cluster that has acted on all before it.
+    catch_up: Callable[[], None]
+
+
 class Settings(Struct, frozen=True, kw_only=True):
     # Without it, the programs are on the PATH and all else is the host's.
     sandbox: bool = True
@@ -30,10 +41,18 @@ class Settings(Struct, frozen=True, kw_only=True):
     allow_real_host: bool = False
     # Keep the layer until the node is made anew, and not for this session alone.
     keeps_layer: bool = False
+    # Without this, a sleep waits until somebody else has moved the clock.
+    moves_clock: bool = True
+    cluster: ClusterAccess | None = None
     # Called before each program and after the last, with a server whose reads are the script's.
     before_request: Callable[[Server], None] | None = None
     # Called after each program, with a server whose reads are nobody's.
     on_request: Callable[[Server], None] | None = None
+
+    @property
+    def lent(self) -> dict[str, str]:
+        """Real programs that the command is given, by name."""
+        return self.cluster.programs if self.cluster else {}
 
     def __post_init__(self) -> None:
         if self.mounts and not self.sandbox:

@@ -53,6 +53,14 @@ class Supervisor:
             raise OSError(*result)
         return result
 
+    def listen(self, port: int) -> socket.socket:
+        """A socket that listens on the sandbox's own loopback. Ask before the command starts."""
+        with self._lock:
+            send(self._control, marshal.dumps(("listen", (port,))))
+            [descriptor] = socket.recv_fds(self._control, 1, 1)[1]
+            receive(self._control)
+        return socket.socket(fileno=descriptor)
+
     def build(self, shown: Sequence[Shown], work: str) -> list[str]:
         """Make the node's tree. Gives a note on each folder that is not as it was asked for."""
         mounts = [(path, "direct", "") for path in sandbox.FRESH]

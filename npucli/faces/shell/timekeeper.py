@@ -79,7 +79,7 @@ class Timekeeper:
         pause_s = _POLL_S
         while (now_us := server.clock.read().time_us) < wake_us:
             with self._lock:
-                if wake_us == min(self._wakings) and (self._is_idle() or _wall_s() > by_s):
+                if wake_us == min(self._wakings) and (self.is_idle() or _wall_s() > by_s):
                     check()
                     self.meet_deadlines(server)
                     next_us = min([wake_us, *(deadline.due_us for deadline in self._deadlines)])
@@ -91,9 +91,12 @@ class Timekeeper:
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 10 * _POLL_S)
 
-    def _is_idle(self) -> bool:
+    def is_idle(self) -> bool:
         """Twice, since work passes between processes and threads while we look."""
         return not any(self._working or self._is_busy() or self._working for _ in range(2))
+
+    def next_waking_us(self) -> int | None:
+        return min(self._wakings[:], default=None)
 
     def next_deadline_us(self) -> int | None:
         return min((deadline.due_us for deadline in self._deadlines), default=None)

@@ -18,6 +18,11 @@ from npucli.host.writing import write_file
 # The user of a drill's script, who has no rights until a role is bound to it.
 OPERATOR = "operator"
 
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "rules": [{"level": "Metadata", "users": [OPERATOR]}],
+}
 _AUTHORITY = "CN=npu"
 _LIFE = timedelta(days=3650)
 _PEM = serialization.Encoding.PEM
@@ -39,6 +44,7 @@ def issue(folder: str, port: int | None) -> None:
             "tokens.csv": tokens.encode(),
             "kubeconfig": _kubeconfig(port, ca, "admin", admin),
             f"{OPERATOR}.kubeconfig": _kubeconfig(port, ca, OPERATOR, operator),
+            "audit.json": json.dumps(_AUDIT_POLICY).encode(),
             "scheduler.json": json.dumps(SCHEDULER_CONFIGURATION).encode(),
         }
     for name, content in files.items():

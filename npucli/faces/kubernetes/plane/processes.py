@@ -1,6 +1,7 @@
 """The processes of one cluster, listed in its folder so that any later `npu` can find them."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -10,6 +11,9 @@ from npucli.host import children, processes
 from npucli.host.folders import PRIVATE_FILE
 from npucli.host.processes import HostProcess
 from npucli.host.writing import write_file
+
+# Is told the pid of each process before it runs.
+Tie = Callable[[int], object]
 
 _SUFFIX = ".process"
 # All that the real programs are given, so that no proxy or ETCD_ setting of the user's applies.
@@ -23,7 +27,9 @@ def live(folder: str, name: str) -> HostProcess | None:
     return None
 
 
-def start(folder: str, name: str, command: list[str], *, is_ours: bool = False) -> None:
+def start(
+    folder: str, name: str, command: list[str], *, is_ours: bool = False, tie: Tie | None = None
+) -> None:
     """It runs only once it is listed, so that a kill of ours leaves none that is unknown."""
     gate, opener = os.pipe()
     with open(log_of(folder, name), "wb") as log, open(gate, "rb"), open(opener, "wb") as go:
@@ -39,6 +45,8 @@ def start(folder: str, name: str, command: list[str], *, is_ours: bool = False) 
             raise ended(folder, name)
         record = msgspec.json.encode(found[0])
         write_file(os.path.join(folder, name + _SUFFIX), record, mode=PRIVATE_FILE)
+        if tie:
+            tie(pid)
         go.write(b"\n")
 
 

@@ -11,6 +11,8 @@ FOLDER_VARIABLE = "NPU_KUBERNETES_BIN"
 API_SERVER = "kube-apiserver"
 # In the order in which they start. The last two need the API server to be ready.
 CONTROL_PLANE = ("etcd", API_SERVER, "kube-controller-manager", "kube-scheduler")
+CLIENTS = ("kubectl", "helm")
+AUDIT_LOG = "audit.log"
 LOOPBACK = "127.0.0.1"
 # Wall time must evict nothing, since nodes are lost on the simulated clock.
 YEAR_S = 365 * 24 * 3600
@@ -50,6 +52,13 @@ def require(names: tuple[str, ...], folder: str | None = None) -> dict[str, str]
     return found
 
 
+def for_drills() -> dict[str, str]:
+    """The control plane and kubectl, and helm if it is there."""
+    require_libraries()
+    helm = find("helm") or shutil.which("helm")
+    return require((*CONTROL_PLANE, "kubectl")) | ({"helm": os.path.abspath(helm)} if helm else {})
+
+
 def free_port() -> int:
     with socket.create_server((LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
@@ -79,6 +88,10 @@ def arguments(name: str, port: int) -> list[str]:
             "--token-auth-file=tokens.csv",
             "--anonymous-auth=false",
             "--authorization-mode=RBAC",
+            "--audit-policy-file=audit.json",
+            f"--audit-log-path={AUDIT_LOG}",
+            # In megabytes. Its reader does not follow it to a new file.
+            "--audit-log-maxsize=100000",
             "--allow-privileged=true",
             f"--service-account-issuer=https://{LOOPBACK}",
             "--service-account-key-file=accounts.key",

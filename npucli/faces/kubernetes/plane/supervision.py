@@ -15,8 +15,8 @@ _YOUNG_S, _MOST_FAILURES = 30.0, 3
 
 
 class Plane:
-    def __init__(self, api: Api, setup: Setup) -> None:
-        self._api, self._setup = api, setup
+    def __init__(self, api: Api, setup: Setup, tie: processes.Tie | None) -> None:
+        self._api, self._setup, self._tie = api, setup, tie
         self._starts: dict[str, list[float]] = {name: [] for name in CONTROL_PLANE}
 
     async def start(self) -> None:
@@ -43,4 +43,4 @@ class Plane:
                 raise processes.ended(setup.folder, name)
             starts.append(now_s)
             arguments = programs.arguments(name, setup.port)
-            processes.start(setup.folder, name, [setup.programs[name], *arguments])
+            processes.start(setup.folder, name, [setup.programs[name], *arguments], tie=self._tie)

@@ -20,8 +20,8 @@ from .tree import Tree
 
 
 class Init:
-    def __init__(self, outcome: int) -> None:
-        self._outcome = outcome
+    def __init__(self, session: _socket.socket, outcome: int) -> None:
+        self._session, self._outcome = session, outcome
         self._command: int | None = None
         self._is_sandboxed = os.getpid() == 1
         self._stand_ins = StandIns()
@@ -33,6 +33,15 @@ class Init:
     def take_news(self) -> tuple[list[int], list[str]]:
         """The stand-ins that were killed, and the watched files that were read."""
         return self._stand_ins.take_killed(), self._reads.take()
+
+    def listen(self, port: int) -> None:
+        """Hand the session a socket on our loopback."""
+        listener = _socket.socket()
+        listener.bind(("127.0.0.1", port))
+        listener.listen(_socket.SOMAXCONN)
+        number = listener.fileno().to_bytes(4, sys.byteorder)
+        self._session.sendmsg([b"\0"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, number)])
+        listener.close()
 
     def start(
         self, words: list[str], variables: dict[str, str], folder: str, streams: list[int]
@@ -139,9 +148,9 @@ def main() -> None:
         kernel.rename_self("/sbin/init")
     else:
         kernel.adopt_orphans()
-    init = Init(outcome)
+    init = Init(session := _socket.socket(fileno=control), outcome)
     try:
-        _serve(init, _socket.socket(fileno=control))
+        _serve(init, session)
     except (EOFError, ConnectionError):
         pass
     finally:

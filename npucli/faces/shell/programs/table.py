@@ -41,6 +41,7 @@ _NOT_SIMULATED = (
 )  # fmt: skip
 _HINTS = {
     "kubectl": "Add --kubernetes to give the nodes a control plane.",
+    "helm": "Add --kubernetes, and install helm beside kubectl.",
     "resolve": "Call a webhook with curl, or add --allow-network.",
 }
 _FUNCTIONS = {name: (module, name) for module, names in _SYSTEM.items() for name in names}

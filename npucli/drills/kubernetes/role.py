@@ -1,0 +1,51 @@
+"""What a drill's script may do in the cluster.
+
+The API server is outside the sandbox, so the script must not choose an address for it to call:
+no proxy, webhook, aggregated API or custom resource (with its conversion webhook), and no node's
+status, which says where logs and exec are fetched. Nor may it gain more rights: no RBAC, and no
+service accounts or secrets where the controllers' powerful accounts are.
+"""
+
+from collections.abc import Iterator
+
+from npucli.faces.kubernetes.objects import Json, Write
+from npucli.faces.kubernetes.plane.credentials import OPERATOR
+
+_GROUP = "rbac.authorization.k8s.io"
+_READ = "get list watch"
+_WRITE = f"{_READ} create update patch delete deletecollection"
+# The verbs, by API group and resources.
+_EVERYWHERE = {
+    ("", "nodes"): f"{_READ} update patch",
+    ("", "namespaces services endpoints resourcequotas limitranges pods/log pods/status"): _READ,
+    ("", "persistentvolumes persistentvolumeclaims replicationcontrollers"): _READ,
+    ("", "pods configmaps events"): _WRITE,
+    ("", "pods/eviction pods/exec"): "get create",
+    ("apps", "deployments replicasets statefulsets daemonsets controllerrevisions"): _WRITE,
+    ("apps", "deployments/scale replicasets/scale statefulsets/scale"): _WRITE,
+    ("autoscaling", "horizontalpodautoscalers"): _READ,
+    ("batch", "jobs cronjobs"): _WRITE,
+    ("coordination.k8s.io", "leases"): _WRITE,
+    ("events.k8s.io", "events"): _WRITE,
+    ("policy", "poddisruptionbudgets"): _WRITE,
+}
+# Helm keeps its releases in secrets, and a chart brings the other two.
+_AT_HOME = {("", "secrets serviceaccounts services"): _WRITE}
+
+
+def writes() -> Iterator[Write]:
+    for kind, scope, rights in (
+        ("ClusterRole", "", _EVERYWHERE),
+        ("Role", "/namespaces/default", _AT_HOME),
+    ):
+        path, named = f"/apis/{_GROUP}/v1{scope}/{kind.lower()}", {"metadata": {"name": OPERATOR}}
+        rules: list[Json] = [
+            {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+            for (group, resources), verbs in rights.items()
+        ]
+        yield Write("POST", f"{path}s", named | {"rules": rules})
+        binding = {
+            "roleRef": {"apiGroup": _GROUP, "kind": kind, "name": OPERATOR},
+            "subjects": [{"apiGroup": _GROUP, "kind": "User", "name": OPERATOR}],
+        }
+        yield Write("POST", f"{path}bindings", named | binding)
