@@ -242,8 +242,11 @@ def test_every_event_gives_a_drill_that_can_be_won(blank):
 def test_the_manual_explains_every_key():
     from npucli.drills.scenario import schema
 
-    manual = (ROOT / "docs" / "drills.md").read_text()
+    manual = "".join(
+        (ROOT / "docs" / f"{page}.md").read_text() for page in ("drills", "kubernetes")
+    )
     tables = ("Scenario", "Site", "JobEntry", "FaultEntry", "Grading", "Condition", "Step")
+    tables += ("Kubernetes",)
     fields = {name for table in tables for name in getattr(schema, table).__struct_fields__}
     keys = {name.removesuffix("_us").removesuffix("_bytes") for name in fields}
     words = {*keys, *schema.Action.__args__, *schema.Evidence.__args__, *schema.EndState.__args__}
