@@ -2,7 +2,7 @@
 # An example runbook for Kubernetes: cordon the node, drain it, reset its unhealthy chips, and
 # uncordon it. It is called on the node, once for each alert.
 #
-#     npu drill run sticky-timeout --kubernetes -- ./drain.sh
+#     npu drill run NAME --kubernetes -- ./drain.sh
 set -u
 PAGER_URL=${PAGER_URL:-https://pager.example/page}
 node=$(hostname)

@@ -51,7 +51,7 @@ def options(
     programs: str,
     socket: str,
     network: bool,
-    lent: Mapping[str, str],
+    lent: Mapping[str, str] = {},
 ) -> Iterator[str]:
     """All is mounted at its own path in a bare root, from which `inside.tree` builds the node's."""
     yield from ("--unshare-all", "--unshare-user", *(["--share-net"] if network else []))
