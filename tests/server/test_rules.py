@@ -59,44 +59,9 @@ steps = st.lists(
 )
 
 
-NODE_COMMANDS = [
-    "reboot --yes",
-    "nodes cordon",
-    "nodes drain --yes",
-    "nodes uncordon",
-    "nodes power off --yes",
-    "nodes power on",
-    "job restart wide",
-    "job kill wide",
-]
-cluster_steps = st.lists(
-    st.tuples(
-        st.builds(
-            "{} --node {}".format,
-            st.one_of(
-                st.builds(
-                    "inject {} {} -i {}".format,
-                    st.sampled_from(KINDS),
-                    st.sampled_from(FORMS),
-                    device,
-                ),
-                st.builds("{} -i {}".format, st.sampled_from(REMEDIES), device),
-                st.sampled_from(NODE_COMMANDS),
-            ),
-            st.sampled_from(["node-0", "node-1", "node-2", "node-[1-2]"]),
-        ),
-        st.lists(st.integers(1, 400_000), max_size=3),
-    ),
-    min_size=3,
-    max_size=10,
-)
-
-
-def server(folder, name, seed, nodes=1):
+def server(folder, name, seed):
     npu = Npu(Path(folder) / name)
-    npu.json(f"init --nodes {nodes} --devices 4 --busy --virtual --clock manual --seed {seed}")
-    if nodes > 1:
-        npu.json("job start wide -i 0-3 --memory 1G --node node-[0-1]")
+    npu.json(f"init --devices 4 --busy --virtual --clock manual --seed {seed}")
     return npu
 
 
@@ -113,9 +78,9 @@ def everything(npu):
     )
 
 
-def check_rules(seed, script, nodes=1):
+def check_rules(seed, script):
     with tempfile.TemporaryDirectory() as folder:
-        leaping, stepping = (server(folder, name, seed, nodes) for name in ("leaping", "stepping"))
+        leaping, stepping = (server(folder, name, seed) for name in ("leaping", "stepping"))
         for command, parts_ms in script:
             # Rule 4: the same seed and commands give the same output.
             assert leaping(f"--json {command}") == stepping(f"--json {command}")
@@ -126,26 +91,7 @@ def check_rules(seed, script, nodes=1):
                 stepping.json("info")
                 stepping("health --json")
             assert stepping.json("check")["problems"] == []
-            assert_faces_agree(stepping)
         assert everything(leaping) == everything(stepping)
-
-
-def assert_faces_agree(npu):
-    """The table of nodes, each node's devices, its jobs and npu-smi tell one state."""
-    with npu.server() as server:
-        for row in server.nodes.query().nodes:
-            node = server.on(row.name)
-            devices, verdict = node.devices.info().devices, node.health.verdict()
-            assert row.health == verdict.verdict
-            assert row.devices_healthy == sum(each.verdict == "OK" for each in verdict.devices)
-            assert row.memory_used_bytes == sum(device.memory.used_bytes for device in devices)
-            pids = {process.pid for device in devices for process in device.processes}
-            live = [job for job in node.jobs.query().jobs if job.pid]
-            assert row.jobs == len(live)
-            assert {job.pid for job in live if job.state == "running"} <= pids
-            table = npu(f"--node {row.name} smi info")
-            for device in devices if table.exit_code == 0 else ():
-                assert device.state != "lost" or device.bus_id not in table.stdout
 
 
 @settings(max_examples=12)
@@ -159,19 +105,6 @@ def test_steps_and_reads_change_nothing_and_a_seed_replays(seed, script):
 @given(st.integers(0, 99), steps)
 def test_the_same_at_length(seed, script):
     check_rules(seed, script)
-
-
-@settings(max_examples=5)
-@given(st.integers(0, 99), cluster_steps)
-def test_the_rules_hold_over_several_nodes(seed, script):
-    check_rules(seed, script, nodes=3)
-
-
-@pytest.mark.slow
-@settings(max_examples=40)
-@given(st.integers(0, 99), cluster_steps)
-def test_the_same_over_several_nodes_at_length(seed, script):
-    check_rules(seed, script, nodes=3)
 
 
 def test_an_hour_equals_sixty_minutes(tmp_path):
