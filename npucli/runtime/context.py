@@ -222,6 +222,16 @@ class Context:
         self.conditions = self._usable(self.server.contexts.launch(self.id))
         return self.conditions
 
+    def begin(self) -> Launch:
+        """As `launch`, and quicker for a device that is idle."""
+        self.conditions = self._usable(self.server.contexts.launch(self.id, first=True))
+        return self.conditions
+
+    def proceed(self, time_us: float, total_us: float | None = None) -> Launch:
+        """`spend` and `launch` in one call. `total_us` ends the work, but for a soft error."""
+        self.conditions = self._usable(self.server.contexts.proceed(self.id, time_us, total_us))
+        return self.conditions
+
     def _usable(self, launch: Launch) -> Launch:
         if not launch.effect.is_sealed:
             return launch

@@ -237,7 +237,8 @@ class Executor:
                     launcher.context.complete(launcher.time_us)
             raise
         for launcher in launchers:
-            launcher.context.complete(time_us)
+            if not launcher.is_complete:
+                launcher.context.complete(time_us)
         parts = [engine.outputs() for engine in loaded.engines]
         outputs = parts[0] | {
             name: np.concatenate([part[name] for part in parts], cut.axis)

@@ -15,7 +15,7 @@ from npucli.runtime.meter import Meter
 
 # The device is polled after about 50 ms of the host's computing. That is reckoned from the work
 # and not from a clock, so that the same commands meet a fault at the same operator.
-_POLL_FLOPS = 4e9
+_POLL_FLOPS = 1e10
 _FLOPS_PER_BYTE = 20
 _FLOPS_PER_LAUNCH = 2e6
 _MAX_REPLAYS = 16
@@ -40,7 +40,7 @@ class KernelLauncher:
         self.context, self.engine, self.meter, self.alone = context, engine, meter, alone
         self.cache, self.checkpoint, self.observer = cache, checkpoint, observer
         self.kernels = engine.model.kernels
-        self.launch = context.launch()
+        self.launch = context.begin()
         self.changes: dict[int, list[Kernel]] = {}
         self.time_us = 0.0
         self.first = 0
@@ -49,6 +49,8 @@ class KernelLauncher:
         # The types of the steps that branches and loops took.
         self.steps: list[str] = []
         self._accounted = 0
+        # Whether the device has been told that the work is over.
+        self.is_complete = False
         # An error that is reported before any work hits the first kernel.
         self._early_soft_error = self.launch.soft_error
 
@@ -73,7 +75,7 @@ class KernelLauncher:
             effort += work.flops + _FLOPS_PER_BYTE * work.written_bytes + _FLOPS_PER_LAUNCH
             watchful = self.checkpoint or self._early_soft_error
             if effort >= _POLL_FLOPS or watchful or index == last:
-                self._poll(index)
+                self._poll(index, is_last=index == last)
                 effort = 0
         if self.checkpoint:
             self.checkpoint.finish()
@@ -111,13 +113,12 @@ class KernelLauncher:
         if [k.work for k in self.kernels[first : index + 1]] != [k.work for k in launches]:
             self.changes |= {n: [] for n in range(first, index)} | {index: launches}
 
-    def _poll(self, index: int) -> None:
+    def _poll(self, index: int, *, is_last: bool) -> None:
         """Account the work up to a kernel, and hear from the device how it went."""
-        kernel = self.kernels[index]
+        kernel, time_us = self.kernels[index], self._account(index + 1)
         for _ in range(_MAX_REPLAYS):
             try:
-                self._account(index + 1)
-                self.launch = self.context.launch()
+                self._hear(time_us, ends=is_last and not self._early_soft_error)
             except NpuError as error:
                 self._fail(index, error)
                 raise
@@ -127,7 +128,7 @@ class KernelLauncher:
             # Its operands are intact: no kernel has run since, and none overwrites its own.
             self._execute(index, replay=True)
             self.replayed.append(kernel.name)
-            self._charge(self.meter.schedule(self.launch).kernels[index].cost.time_us)
+            time_us = self.meter.schedule(self.launch).kernels[index].cost.time_us
         else:
             message = f"{kernel.name!r} met a soft error {_MAX_REPLAYS} times in a row."
             hint = f"See `npu errors -i {self.context.device}`."
@@ -135,15 +136,20 @@ class KernelLauncher:
         if self.checkpoint and self.checkpoint.due:
             self.checkpoint.save(self._state(index + 1))
 
-    def _account(self, end: int) -> None:
-        if self.alone and end > self._accounted:
-            first, self._accounted = self._accounted, end
-            self._charge(self.meter.between_us(self.launch, first, end, self.changes))
+    def _account(self, end: int) -> float:
+        if not self.alone or end <= self._accounted:
+            return 0.0
+        first, self._accounted = self._accounted, end
+        return self.meter.between_us(self.launch, first, end, self.changes)
 
-    def _charge(self, time_us: float) -> None:
+    def _hear(self, time_us: float, *, ends: bool) -> None:
+        """One call to the server, since each takes as long as a small model's largest kernel."""
         self.time_us += time_us
         if self.alone:
-            self.context.spend(time_us)
+            self.launch = self.context.proceed(time_us, self.time_us if ends else None)
+            self.is_complete = ends and not self.launch.soft_error
+        else:
+            self.launch = self.context.launch()
 
     def _fail(self, index: int, error: NpuError) -> None:
         if self.checkpoint:

@@ -40,6 +40,7 @@ EXPERIMENTS = {"health.diagnose", "contexts.pass_through"}
 ENDINGS = {"drills.check", "drills.abort"}
 # These go on with a context, a buffer or a lease, and touch nothing else.
 FOLLOW_UPS = {f"contexts.{name}" for name in ("launch", "rest", "spend", "pass_through", "close")}
+FOLLOW_UPS |= {"contexts.proceed"}
 FOLLOW_UPS |= {"memory.allocate", "memory.read", "memory.write", "leases.hold", "leases.release"}
 # It only names the folder that `npu shell` writes to.
 FOLLOW_UPS |= {"system.disk"}

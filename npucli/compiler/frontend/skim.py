@@ -4,8 +4,8 @@ Protobuf's parser reads all or nothing, so the weights are cut out at the level 
 a message is a run of fields, each a tag and then a number or a counted stretch of bytes.
 """
 
+import os
 from collections.abc import Iterator
-from mmap import mmap
 from typing import NamedTuple
 
 import onnx
@@ -24,7 +24,20 @@ class Unread(NamedTuple):
     place: range
 
 
-def skim(data: mmap, least_bytes: int) -> tuple[onnx.ModelProto, list[Unread]]:
+class Contents:
+    """An open file, by slices. A mapping would bring in up to 2 MiB of weights with each header."""
+
+    def __init__(self, number: int, size_bytes: int) -> None:
+        self._number, self._size_bytes = number, size_bytes
+
+    def __len__(self) -> int:
+        return self._size_bytes
+
+    def __getitem__(self, place: slice) -> bytes:
+        return os.pread(self._number, place.stop - place.start, place.start)
+
+
+def skim(data: Contents, least_bytes: int) -> tuple[onnx.ModelProto, list[Unread]]:
     """The model less its weights of this size or more. Damage is a ValueError or a DecodeError."""
     rest, graphs = _cut(data, range(len(data)), _GRAPH)
     model, unread = onnx.ModelProto.FromString(rest), []
@@ -42,7 +55,7 @@ def skim(data: mmap, least_bytes: int) -> tuple[onnx.ModelProto, list[Unread]]:
 
 
 def _cut(
-    data: mmap, message: range, number: int, least_bytes: int = 0
+    data: Contents, message: range, number: int, least_bytes: int = 0
 ) -> tuple[bytes, list[range]]:
     """A message without one field, and where that field's contents are."""
     kept, places, start = [], [], message.start
@@ -54,7 +67,7 @@ def _cut(
     return b"".join([*kept, data[start : message.stop]]), places
 
 
-def _counted_fields(data: mmap, message: range) -> Iterator[tuple[int, int, range]]:
+def _counted_fields(data: Contents, message: range) -> Iterator[tuple[int, int, range]]:
     """Each one's number, where its tag begins, and its contents."""
     at = message.start
     while at < message.stop:
@@ -72,7 +85,7 @@ def _counted_fields(data: mmap, message: range) -> Iterator[tuple[int, int, rang
         at += length
 
 
-def _varint(data: mmap, at: int) -> tuple[int, int]:
+def _varint(data: Contents, at: int) -> tuple[int, int]:
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * count

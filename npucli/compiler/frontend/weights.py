@@ -1,7 +1,6 @@
 """A model's file, and the weights inside it or beside it."""
 
 import math
-import mmap
 import os
 import re
 import weakref
@@ -13,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import numpy_helper
 
-from npucli.compiler.frontend.skim import Unread, skim
+from npucli.compiler.frontend.skim import Contents, Unread, skim
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor, invalid
 from npucli.errors import BadInput
@@ -105,8 +104,7 @@ def read_model(path: str) -> tuple[onnx.ModelProto, list[Tensor]]:
         if file.size_bytes < _SKIMMED_BYTES:
             model = onnx.ModelProto.FromString(file.read(range(file.size_bytes)))
         else:
-            with mmap.mmap(file.number, 0, access=mmap.ACCESS_READ) as contents:
-                model, unread = skim(contents, _UNREAD_BYTES)
+            model, unread = skim(Contents(file.number, file.size_bytes), _UNREAD_BYTES)
         if model.graph.output and model.opset_import:
             return model, [_in_file(header, file, place) for header, place in unread]
     data = file.read(range(64))

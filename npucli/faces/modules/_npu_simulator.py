@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from types import ModuleType
 
 
-def face(name: str, extra: str = "") -> ModuleType:
+def face(name: str) -> ModuleType:
     if find_spec("npucli") is None:
-        message = f"{sys.executable} needs npu too: run `pip install 'npucli{extra}'` with it."
+        message = f"{sys.executable} needs npu too: in npu's folder, `pip install .`."
         raise ModuleNotFoundError(message, name="npucli")
     return import_module(f"npucli.faces.{name}")

@@ -1,6 +1,9 @@
 """What the runtime needs of a device: a context to own its memory, and each launch's conditions."""
 
 import os
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +27,8 @@ from npucli.sip.state import Process
 from npucli.units import format_duration
 from npucli.world import leases
 from npucli.world.world import World
+
+T = TypeVar("T")
 
 
 class Conditions(Struct, frozen=True, kw_only=True):
@@ -91,18 +96,21 @@ class ContextOperations(Operations):
             )
 
     @operation(Role.OPERATOR)
-    def launch(self, context: str) -> Launch:
-        """The conditions for the next kernels. It raises the failure that hit the earlier ones."""
-        with self._look_at_node() as node:
-            process, device = _working(node, context)
-            launch = _launch(node, process, device)
-            if process.load and not launch.soft_error:
-                return self._shown(launch)
+    def launch(self, context: str, *, first: bool = False) -> Launch:
+        """The conditions for the next kernels. It raises the failure that hit the earlier ones.
+
+        `first` says that the context is idle, so that there is no use in looking before changing.
+        """
+        if not first:
+            with self._look_at_node() as node:
+                process, device = _working(node, context)
+                launch = _launch(node, process, device)
+                if process.load and not launch.soft_error:
+                    return self._shown(launch)
         with self._change_node() as node:
             process, device = _working(node, context)
             launch = _launch(node, process, device)
-            process.aborts, process.load = [], {device: KERNEL_LOAD}
-            defects.apply_remedy(node.driver, device, "request")
+            _request(node, process, device)
             return self._shown(launch)
 
     @operation(Role.OPERATOR)
@@ -138,42 +146,52 @@ class ContextOperations(Operations):
     @operation(Role.OPERATOR)
     def spend(self, context: str, device_time_us: float) -> None:
         """Spend the simulated time of launched work that goes on. It raises a failure within."""
-        self._spend(context, device_time_us, None)
+        self._spend(context, device_time_us, lambda node, process, device: None)
+
+    @operation(Role.OPERATOR)
+    def proceed(self, context: str, device_time_us: float, total_us: float | None = None) -> Launch:
+        """`spend`, and then `launch`. With `total_us`, also `complete`, but for a soft error."""
+
+        def then(node: Node, process: Process, device: int) -> Launch:
+            launch = _launch(node, process, device)
+            if launch.soft_error:
+                _request(node, process, device)
+            elif total_us is not None:
+                _end(node, process, device, total_us)
+            return launch
+
+        _require_time(total_us or 0)
+        return self._shown(self._spend(context, device_time_us, then))
 
     @operation(Role.OPERATOR)
     def complete(self, context: str, device_time_us: float, spent_us: float = 0) -> None:
         """End the launched work, spending what `spend` has not. It raises a failure within."""
-        self._spend(context, device_time_us - spent_us, device_time_us)
+        self._spend(context, device_time_us - spent_us, partial(_end, total_us=device_time_us))
 
-    def _spend(self, context: str, device_time_us: float, total_us: float | None) -> None:
-        if not 0 <= device_time_us < 1 << 53:
-            message = f"{device_time_us} is not a time in microseconds."
-            raise BadInput("bad_duration", message, "Give zero or more.")
+    def _spend(
+        self, context: str, device_time_us: float, then: Callable[[Node, Process, int], T]
+    ) -> T:
+        _require_time(device_time_us)
         spent_us = round(device_time_us)
 
         def begin(world: World) -> Pending:
             node = self.local.one_node(world)
             process, device = _working(node, context)
             process.load = {device: KERNEL_LOAD}
-            if total_us is not None:
-                took = format_duration(round(total_us))
-                node.record(events.Ran(), [device], f"{process.name} ran for {took}")
             return until(node.now_us + spent_us)
 
-        def finish(world: World) -> TaskFailed | None:
+        def finish(world: World) -> TaskFailed | T:
             node = self.local.one_node(world)
             # Returned, not raised, so that the time and the fault that passed are kept.
             try:
                 process, device = _working(node, context)
             except TaskFailed as error:
                 return error
-            if total_us is not None:
-                process.load = {}
-                defects.apply_remedy(node.driver, device, "restart")
-            return None
+            return then(node, process, device)
 
-        if error := self.local.timed("the run", begin, finish):
-            raise error
+        if isinstance(result := self.local.timed("the run", begin, finish), TaskFailed):
+            raise result
+        return result
 
     @operation(Role.OPERATOR)
     def close(self, context: str) -> None:
@@ -193,6 +211,24 @@ def add_context(
     process.lease = lease
     process.holds = dict.fromkeys(devices, 0)
     return process
+
+
+def _require_time(time_us: float) -> None:
+    if not 0 <= time_us < 1 << 53:
+        message = f"{time_us} is not a time in microseconds."
+        raise BadInput("bad_duration", message, "Give zero or more.")
+
+
+def _request(node: Node, process: Process, device: int) -> None:
+    process.aborts, process.load = [], {device: KERNEL_LOAD}
+    defects.apply_remedy(node.driver, device, "request")
+
+
+def _end(node: Node, process: Process, device: int, total_us: float) -> None:
+    took = format_duration(round(total_us))
+    node.record(events.Ran(), [device], f"{process.name} ran for {took}")
+    process.load = {}
+    defects.apply_remedy(node.driver, device, "restart")
 
 
 def _id_of(process: Process) -> str:
