@@ -31,6 +31,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "job": ("faults.job:job", "Start, watch, kill and restart long-running work."),
         "fw-load": ("devices.firmware:fw_load", "Load firmware onto devices."),
         "fw": ("devices.firmware:fw", "List, inspect, pack and roll back firmware."),
+        "rollout": ("devices.rollout:rollout", "Update many nodes, with a canary and batches."),
         "diag": ("faults.diag:diag", "Test devices for faults that raise no event."),
         "isolate": ("devices.maintenance:isolate", "Keep new work off a device, or undo that."),
         "reset": ("devices.maintenance:reset", "Reset devices, with their HCCS group."),

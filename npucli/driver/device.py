@@ -157,6 +157,9 @@ class Driver:
     def port_goodput(self, device: int) -> float:
         return physics.port_goodput(self.hardware.boards[device])
 
+    def is_dim(self, device: int) -> bool:
+        return any(defect.effects.dims_light for defect in self.hardware.boards[device].defects)
+
     def pcie_lanes(self, device: int) -> int:
         defects = self.hardware.boards[device].defects
         return min((defect.effects.pcie_lanes for defect in defects), default=PCIE_LANES)

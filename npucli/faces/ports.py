@@ -16,6 +16,8 @@ _DUTY = 0.2
 _PACKET_BYTES = 4096
 # Of the packets on a degraded link, and of all packets (congestion notices).
 _LOST_SHARE, _NOTICE_SHARE = 1e-4, 1e-5
+# The longest pause lasts 168 us at 200 Gb/s, and is renewed. HCCL's traffic has priority 4.
+_PAUSES_PER_S = 6000
 # A dark lane reads noise, and a dirty one lies under the module's threshold of 0.1445 mW.
 _DARK_MW, _DIM_MW = 0.0001, 0.0954
 
@@ -108,6 +110,7 @@ def port_of(chip: ChipView) -> Port | None:
         counters=_counters(
             int(traffic.carried_s * full_bytes_s / _PACKET_BYTES),
             int(traffic.lossy_s * full_bytes_s / _PACKET_BYTES * _LOST_SHARE),
+            {"tx": traffic.pausing_s, "rx": traffic.paused_s},
         ),
         optics=_optics(chip, link.state),
     )
@@ -127,13 +130,15 @@ def hccs_of(chip: ChipView) -> Hccs | None:
     )
 
 
-def _counters(packets: int, lost: int) -> dict[str, int]:
+def _counters(packets: int, lost: int, paused_s: dict[str, float]) -> dict[str, int]:
     counts = dict.fromkeys(COUNTERS, 0)
     for way in ("tx", "rx"):
         for name in ("mac_{}_total_pkt_num", "roce_{}_rc_pkt_num", "roce_{}_all_pkt_num"):
             counts[name.format(way)] = packets
         counts[f"mac_{way}_total_oct_num"] = packets * _PACKET_BYTES
         counts[f"roce_{way}_cnp_pkt_num"] = int(packets * _NOTICE_SHARE)
+        pauses = int(paused_s[way] * _PAUSES_PER_S)
+        counts[f"mac_{way}_pfc_pkt_num"] = counts[f"mac_{way}_pfc_pri4_pkt_num"] = pauses
     for name in ("mac_rx_bad_pkt_num", "roce_rx_err_pkt_num", "roce_new_pkt_rty_num"):
         counts[name] = lost
     return counts | {"mac_rx_bad_oct_num": lost * _PACKET_BYTES}
@@ -146,7 +151,7 @@ def _optics(chip: ChipView, state: str) -> Optics:
     received = lanes("rx", 1.01)
     if state == "down":
         received = [_DARK_MW] * LANES
-    elif state == "degraded":
+    elif state == "degraded" or chip.access.is_dim:
         received[int(LANES * chip.trait("weak lane"))] = _DIM_MW
     return Optics(
         temperature_c=44 + int(6 * chip.trait("module")),

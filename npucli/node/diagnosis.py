@@ -6,8 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from npucli.catalog.effects import PCIE_LANES
 from npucli.driver.launch import Launch
 from npucli.errors import NpuError
+from npucli.node.health import link_step
 from npucli.node.node import Node
 from npucli.sip import admission, reporting
 from npucli.sip.memory import handle_name
@@ -73,12 +75,24 @@ def _software(node: Node, device: int) -> Finding:
 
 
 def _link(node: Node, device: int) -> Finding:
+    if (lanes := node.driver.pcie_lanes(device)) < PCIE_LANES:
+        step = "Train it again with `npu reboot`. If it stays, replace the card."
+        return Finding("link", "fail", f"PCIe runs on {lanes} of {PCIE_LANES} lanes", step)
     if not node.definition.chip.links.network_port:
         return Finding("link", "skip", "this chip has no network port")
     link, step = node.driver.link(device), f"Reseat it: `npu repair link -i {device}`."
+    if node.driver.is_dim(device):
+        step = f"Clean its fibre and module: `npu repair optic -i {device}`."
+        return Finding("link", "fail", "a lane receives too little light", step)
+    if link.port_traffic.sends_pauses:
+        step = f"Reset it: `npu reset -i {device}`."
+        return Finding("link", "fail", "the port sends pause frames without end", step)
     if link.rate < 1:
         detail = f"{link.rate:.0%} of the rated bandwidth" if link.rate else "the link is down"
-        return Finding("link", "fail", detail, step)
+        return Finding("link", "fail", detail, link_step(node) or step)
+    if (rate := node.driver.inside_rate(device)) < 1:
+        step = f"Replace the card: `npu repair card -i {device}`."
+        return Finding("link", "fail", f"HCCS runs at {rate:.0%} of the rated bandwidth", step)
     # Drops from before the last reseating say nothing of the link as it is now.
     since_us = max(node.now_us - _STEADY_LINK_US, node.workshop.reseated_us.get(device, 0))
     drops = sum(not change.up and change.time_us > since_us for change in link.changes)

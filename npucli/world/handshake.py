@@ -27,8 +27,12 @@ class Refusal(Struct, frozen=True):
 
 def refusals(world: World, devices: Mapping[int, Sequence[int]]) -> Iterator[Refusal]:
     """`devices` are those of each node. Where nodes disagree, the fewer are taken to be wrong."""
+    if len(devices) == 1:
+        return
     nodes = [world.node(number) for number in devices]
-    toolkit = _usual([node.sip.state.toolkit.version for node in nodes], _first_toolkit(nodes))
+    toolkit = _usual(
+        [node.sip.state.toolkit.version for node in nodes], nodes[0].definition.toolkit.version
+    )
     has_ports = fabric.uses_ports(world, [*devices])
     switches = [n.driver.link(d).settings.get("tls", "0") for n in nodes for d in devices[n.number]]
     tls = _usual(switches, "0")
@@ -39,10 +43,6 @@ def refusals(world: World, devices: Mapping[int, Sequence[int]]) -> Iterator[Ref
                 yield Refusal(node.number, device, text)
             elif has_ports:
                 yield from _of_port(node, device, tls)
-
-
-def _first_toolkit(nodes: list[Node]) -> str:
-    return nodes[0].definition.toolkit.version
 
 
 def _usual(values: list[str], planned: str) -> str:

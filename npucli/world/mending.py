@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from npucli.catalog.effects import PARTS, Remedy
 from npucli.catalog.topology import Place
-from npucli.node import repairs
+from npucli.node import events, repairs
 from npucli.node.node import Node
 from npucli.node.state import PART_OF
 from npucli.units import MINUTE, SECOND
@@ -82,6 +82,8 @@ def replace_board(world: World, node: Node) -> int:
     """The cards move to the new mainboard, and the node starts."""
     jobs.end_all(world, node, "its mainboard was replaced")
     done_us = work_on(world, node.number, "board")
+    if not node.chassis.outages:
+        node.record(events.Booted(), node.select(None), "started on its new mainboard")
     return max(done_us, repairs.begin_boot(node, WORK_US["board"]))
 
 

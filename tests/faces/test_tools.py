@@ -79,7 +79,8 @@ def test_the_partial_captures_are_found_in_order(npu):
     assert (parts[:9], parts[-9:]) == (real[:9], real[-9:])
     for query, capture in (("-lldp", "hccn_lldp"), ("-tls", "hccn_tls")):
         ours, real = ask(npu, f"hccn_tool -i 0 {query} -g").text, captured(capture)
-        pattern = r"^\S.*TLV$|^dev_id:0, \[.*|^ +\w+\["
+        # The capture leaves out the lines where the switch's name stands.
+        pattern = r"^(?!System Name)\S.*TLV$|^dev_id:0, \[.*|^ +\w+\["
         assert re.findall(pattern, ours, re.M) == re.findall(pattern, real, re.M)
 
 

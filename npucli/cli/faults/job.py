@@ -11,7 +11,7 @@ from npucli.cli.options import COUNT, DURATION, SIZE, SPAN, Number, device_optio
 from npucli.nodesets import MAX_NODES, compress
 from npucli.server import Which
 from npucli.server.operations.jobs import JobInfo, JobList, JobLog, Killed
-from npucli.text import plain, ranges
+from npucli.text import counted, plain, ranges
 from npucli.world.state import JobSpec
 
 
@@ -206,18 +206,43 @@ def _draw_jobs(app: App, result: JobList) -> None:
 @command(job)
 @click.argument("name", metavar="NAME|PID")
 @click.option("-n", "--last", type=COUNT, metavar="N", help="Only the last N lines.")
-def logs(app: App, name: str, last: int | None) -> None:
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    type=click.Path(),
+    metavar="DIR",
+    help="Write each rank's console and plogs into this new folder.",
+)
+def logs(app: App, name: str, last: int | None, folder: str | None) -> None:
     """Print a job's log, all ranks together, in simulated time.
 
     Examples:
         npu job start llama -i 0-3 --virtual && npu job logs llama
+        npu job start llama -i 0-3 --virtual && npu job logs llama -o llama-logs
     """
+    if folder is not None:
+        if last is not None:
+            raise click.UsageError("--last does not go with --output.")
+        _export(app, app.server.jobs.logs(name), folder)
+        return
 
     def say(log: JobLog) -> None:
         for line in log.lines:
             click.echo(plain(line.text))
 
     app.show(app.server.jobs.logs(name, last=last), say)
+
+
+def _export(app: App, log: JobLog, folder: str) -> None:
+    from npucli.cli.progress import progress
+    from npucli.faces.logs.export import export
+
+    with progress("Gathering", len(log.nodes)) as on_node:
+        files = export(app.server, log.name, log.nodes, folder, on_node)
+    said = f"Wrote {counted(files, 'file')} to {folder}. Read them with `npu errors decode`."
+    result = {"name": log.name, "nodes": log.nodes, "folder": folder, "files": files}
+    app.show(result, lambda _: click.echo(plain(said)))
 
 
 @command(job)

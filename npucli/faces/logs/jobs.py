@@ -14,7 +14,7 @@ from npucli.server.operations.system import LocalRanks, Records
 from npucli.store.journal import Entry
 from npucli.text import plain
 from npucli.units import MINUTE, SECOND
-from npucli.world.events import JobLine
+from npucli.world.events import JobError, JobLine
 
 CONSOLES = "/var/log/jobs"
 PLOGS = "/root/ascend/log"
@@ -45,15 +45,23 @@ class _Rank(Struct, frozen=True):
         return f"{PLOGS}/{kind}/plog/plog-{self.pid}_{start}.log"
 
 
+_Ranked = tuple[str, _Rank, str]
+
+
 class JobScribe:
     """Given each `Records` in turn, it gives the lines that are new. `shown` maps a pid."""
 
     def __init__(self, view: View, shown: Callable[[int], int]) -> None:
         self._view, self._shown = view, shown
         self._ranks: dict[str, list[_Rank]] = {}
+        # For a job on several nodes, the ranks that have reported an error in this run.
+        self._erred: dict[str, set[int] | None] = {}
         self._stepped_us: dict[str, int] = {}
 
     def lines(self, records: Records) -> Iterator[Written]:
+        return ((path, rank.device, text) for path, rank, text in self.ranked_lines(records))
+
+    def ranked_lines(self, records: Records) -> Iterator[_Ranked]:
         local = {job.job: job for job in records.jobs}
         for entry in records.entries:
             if line := entry.read(JobLine):
@@ -61,16 +69,22 @@ class JobScribe:
         for job in records.jobs:
             yield from self._steps(job, records.now_us)
 
-    def _of(self, entry: Entry, line: JobLine, local: LocalRanks | None) -> Iterator[Written]:
+    def _of(self, entry: Entry, line: JobLine, local: LocalRanks | None) -> Iterator[_Ranked]:
         if line.started or (line.job not in self._ranks and line.rank is None):
             yield from self._start(entry, line, local)
         for rank in self._ranks.get(line.job, ()):
             if line.writers and rank.rank not in line.writers:
                 continue
+            erred = self._erred[line.job]
+            # A rank that hung, or whose node is gone, is not there to say that the job failed.
+            if line.ended == "failed" and erred is not None and rank.rank not in erred:
+                continue
+            if erred is not None and entry.is_a(JobError):
+                erred.add(rank.rank)
             if line.code is None:
                 yield (
                     rank.console,
-                    rank.device,
+                    rank,
                     _console_line(entry.time_us, entry.name, entry.message),
                 )
                 continue
@@ -80,22 +94,28 @@ class JobScribe:
                 (rank.console, printed.console),
                 (rank.plog("debug"), printed.plog),
             ):
-                yield from ((path, rank.device, text.format(**fields)) for text in texts)
+                yield from ((path, rank, text.format(**fields)) for text in texts)
 
-    def _start(self, entry: Entry, line: JobLine, local: LocalRanks | None) -> Iterator[Written]:
-        is_filed_here = entry.node == self._view.summary.node_number
-        pid = self._shown((not is_filed_here and local and local.pid) or line.pid or 1)
-        first = local.first_rank if local and not is_filed_here else 0
-        count = local.rank_count if local else len(entry.devices)
-        devices = local.devices if local and not is_filed_here else entry.devices
+    def _start(self, entry: Entry, line: JobLine, local: LocalRanks | None) -> Iterator[_Ranked]:
+        here = self._view.summary.node_number
+        nodes, pid, devices = line.nodes or (entry.node,), line.pid, entry.devices
+        if local and (local.nodes == nodes or not line.started):
+            first, count = local.first_rank, local.rank_count
+            if entry.node != here:
+                pid, devices = local.pid or pid, local.devices
+        elif here in nodes:
+            first, count = nodes.index(here) * len(devices), len(nodes) * len(devices)
+        else:
+            first, count, devices = 0, 0, ()
+        self._erred[line.job] = set() if line.nodes else None
         self._ranks[line.job] = [
-            _Rank(line.job, first + place, count, device, pid, entry.time_us)
+            _Rank(line.job, first + place, count, device, self._shown(pid or 1), entry.time_us)
             for place, device in enumerate(devices)
         ]
         for rank in self._ranks[line.job]:
             fields = self._fields(rank, entry.time_us, 0)
             for text in job_errors.STARTED + job_errors.JOINED * (count > 1):
-                yield rank.plog("run"), rank.device, text.format(**fields)
+                yield rank.plog("run"), rank, text.format(**fields)
 
     def _fields(self, rank: _Rank, time_us: int, code: int) -> dict[str, object]:
         ports = (port_of(chip) for chip in self._view.chips if chip.device.id == rank.device)
@@ -115,7 +135,7 @@ class JobScribe:
             "second": stamped("%Y-%m-%d-%H:%M:%S", time_us),
         }
 
-    def _steps(self, job: LocalRanks, now_us: int) -> Iterator[Written]:
+    def _steps(self, job: LocalRanks, now_us: int) -> Iterator[_Ranked]:
         """The state keeps only the present pace, so these go back no further than it does."""
         since_us = max(job.since_us, self._stepped_us.get(job.job, 0))
         self._stepped_us[job.job] = now_us
@@ -128,7 +148,7 @@ class JobScribe:
                 f"iteration {step} | elapsed time per iteration (ms): {1e3 / job.steps_per_s:.1f}"
             )
             line = _console_line(time_us, "INFO", text)
-            yield from ((rank.console, rank.device, line) for rank in self._ranks.get(job.job, ()))
+            yield from ((rank.console, rank, line) for rank in self._ranks.get(job.job, ()))
 
 
 def _console_line(time_us: int, level: str, text: str) -> str:

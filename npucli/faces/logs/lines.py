@@ -11,9 +11,10 @@ from npucli.chance import draw
 from npucli.faces.logs import traces
 from npucli.faces.logs.traces import Log, Traces
 from npucli.faces.view import View
-from npucli.node.system import SERVICES
+from npucli.node.events import Booted, KernelInstalled, PowerLost
+from npucli.node.system import KERNEL, SERVICES
 from npucli.server import Server
-from npucli.server.events import PoweredOff, PoweredOn, Rebooted
+from npucli.server.events import PoweredOff, PoweredOn, Rebooted, SettingChanged
 from npucli.server.operations.system import Records
 from npucli.sip.events import Raised, Recovered, StateChanged
 from npucli.store.journal import Entry
@@ -57,11 +58,12 @@ class Scribe:
         self._definition, self._node = definition, node
         self._written_us: int | None = None
         self._booted_us, self._is_on = 0, True
+        self._kernel, self._has_driver = KERNEL, True
 
     def lines(self, records: Records) -> Iterator[Line]:
         if self._written_us is None:
             self._written_us = self._booted_us = records.first_boot_us
-            yield from self._write(traces.BOOT, self._booted_us, (), {})
+            yield from self._boot()
             everything = range(len(self._definition.slots))
             yield from self._write(traces.FOUND, self._booted_us + 21 * SECOND, everything, {})
         self._written_us = max(self._written_us, records.now_us - _NOISE_KEPT_US)
@@ -90,16 +92,27 @@ class Scribe:
                 found, fields = usual, fields | asdict(event)
         if changed := entry.read(StateChanged):
             found = traces.BY_STATE.get(changed.state, {})
+            found = found if self._has_driver else {}
         elif signal := entry.read(Raised) or entry.read(Recovered):
             special = traces.WHEN_RAISED if entry.is_a(Raised) else traces.WHEN_RECOVERED
             found = (found if signal.event_id else {}) | special.get(signal.event, {})
         fields["description"] = SERVICES.get(str(fields.get("unit")))
         yield from self._write(found, entry.time_us, entry.devices, fields)
-        if entry.is_a(PoweredOff):
+        if entry.is_a(PoweredOff, PowerLost):
             self._is_on = False
-        elif entry.is_a(Rebooted, PoweredOn):
+        elif entry.is_a(Rebooted, PoweredOn, Booted):
             self._is_on, self._booted_us = True, entry.time_us
-            yield from self._write(traces.BOOT, entry.time_us, (), {})
+            yield from self._boot()
+        elif installed := entry.read(KernelInstalled):
+            self._kernel, self._has_driver = installed.kernel, False
+        elif (setting := entry.read(SettingChanged)) and setting.setting == "driver-version":
+            if not self._has_driver:
+                yield from self._write(traces.DRIVER, entry.time_us, (), {})
+            self._has_driver = True
+
+    def _boot(self) -> Iterator[Line]:
+        for found in (traces.BOOT, traces.DRIVER if self._has_driver else traces.NO_DRIVER):
+            yield from self._write(found, self._booted_us, (), {"kernel": self._kernel})
 
     def _write(
         self, found: Traces, time_us: int, devices: Sequence[int], fields: dict[str, object]

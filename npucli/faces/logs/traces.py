@@ -9,6 +9,7 @@ its event. One that names a device is written for each device of the entry.
 
 from typing import Literal
 
+from npucli.node import events as system
 from npucli.server import events as commands
 from npucli.sip import events as signs
 from npucli.store.journal import Event
@@ -25,14 +26,19 @@ _HARDWARE_ERROR = "{{6}}[Hardware Error]"
 
 BOOT: Traces = {
     "kernel": (
-        "Linux version 5.10.0-136.12.0.86.oe2203sp1 (gcc version 10.3.1) #1 SMP",
+        "Linux version {kernel} (gcc version 10.3.1) #1 SMP",
         "Command line: BOOT_IMAGE=/vmlinuz-5.10.0 root=/dev/mapper/openeuler-root ro",
         "PCI host bridge to bus 0000:00",
         "EXT4-fs (dm-0): mounted filesystem with ordered data mode. Opts: (null)",
-        "drv_pcie_host: loading out-of-tree module taints kernel.",
         "hns3 0000:bd:00.0 enp189s0f0: link up",
     ),
     "system": ("systemd[1]: Reached target Multi-User System.",),
+}
+DRIVER: Traces = {"kernel": ("drv_pcie_host: loading out-of-tree module taints kernel.",)}
+NO_DRIVER: Traces = {
+    "system": (
+        "modprobe: FATAL: Module drv_pcie_host not found in directory /lib/modules/{kernel}",
+    )
 }
 FOUND: Traces = {
     "kernel": (
@@ -51,6 +57,26 @@ BY_TYPE: dict[type[Event], Traces] = {
         "sel": ("System ACPI Power State ACPI State | S5/G2: soft-off",),
     },
     commands.PoweredOn: {"sel": ("System ACPI Power State ACPI State | S0/G0: working",)},
+    system.PowerLost: {"sel": ("Power Supply PS1 Status | Power Supply AC lost",)},
+    system.Booted: {"sel": ("System ACPI Power State ACPI State | S0/G0: working",)},
+    system.KernelInstalled: {"system": ("dnf-automatic[3977]: Installed: kernel-{kernel}",)},
+    system.PcieLimited: {
+        "kernel": (
+            "pci {bus}: available PCIe bandwidth limited by 16.0 GT/s PCIe x{lanes} link"
+            " (capable of 252.048 Gb/s with 16.0 GT/s PCIe x16 link)",
+        )
+    },
+    system.MemoryRanOut: {
+        "kernel": (
+            "python3 invoked oom-killer: gfp_mask=0x100cca(GFP_HIGHUSER_MOVABLE), order=0",
+            "Out of memory: Killed process {pid} (python3) UID:0 oom_score_adj:1000",
+        )
+    },
+    system.DiskFilled: {
+        "system": ("rsyslogd[1154]: file '/var/log/messages' write error: No space left on device",)
+    },
+    system.StorageSilent: {"kernel": ("nfs: server storage-0 not responding, still trying",)},
+    system.StorageAnswered: {"kernel": ("nfs: server storage-0 OK",)},
     commands.Reset: {
         "kernel": (
             _PCIE + "[devdrv_hot_reset_device 1316] <npu-smi:30211:30211> Hot reset begins."

@@ -83,7 +83,7 @@ def pci_files(view: View) -> dict[str, File]:
             "numa_node": numa_node(chip),
             "local_cpulist": chip.slot.cpu_affinity,
             "current_link_speed": "16.0 GT/s PCIe",
-            "current_link_width": 16,
+            "current_link_width": chip.access.pcie_lanes,
             "max_link_width": 16,
             "dev_id": chip.device.physical_id,
         }

@@ -7,7 +7,7 @@ from npucli.errors import BadInput, NpuError
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import Console
 from npucli.faces.view import View
-from npucli.interconnect import Fabric, Kind, Network, exchange
+from npucli.interconnect import Fabric, Kind, exchange
 from npucli.server import Server
 from npucli.text import plain
 from npucli.units import GIB, parse_size
@@ -74,17 +74,18 @@ def _sizes(least: int, most: int, given: Arguments) -> list[int]:
 
 def _times_us(kind: Kind, sizes: list[int], per_node: int, nodes: Sequence[Server]) -> list[float]:
     """All wait for the slowest node, and between nodes for the slowest port."""
-    fabrics, port_share = [], 1.0
+    fabrics, numbers = [], []
     for node in nodes:
         view = View(node)
         if len(devices := [chip.device.id for chip in view.chips[:per_node]]) < per_node:
             message = f"{view.summary.node} has only {len(devices)} devices."
             raise BadInput("bad_device", message, "Lower -p.")
-        port_share = min(
-            port_share, *(node.contexts.conditions(d).launch.link_rate for d in devices)
-        )
+        for device in devices:
+            # It is refused where no task can start.
+            node.contexts.conditions(device)
+        numbers.append(str(view.summary.node_number))
         fabrics.append(Fabric.of(view.definition.chip, node.devices.topology(), devices))
-    chip, network = view.definition.chip, Network(len(nodes), port_share)
+    chip, network = view.definition.chip, node.on(",".join(numbers)).fabric.network(devices)
     return [
         max(
             chip.timing.launch_us,

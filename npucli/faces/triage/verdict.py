@@ -18,7 +18,8 @@ from npucli.host.reading import decode_text
 from npucli.text import counted, ranges
 
 _MOST_QUOTED = 400
-_MOST_NAMED = 8
+# The ranks of a rack. With more, the logs are more likely incomplete.
+_MOST_NAMED = 64
 _BLAME = {
     "hardware": "It points to the hardware.",
     "software": "It points to the software.",
@@ -106,6 +107,7 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
     if not failures:
         return judge_code(NOTHING)
     first = ranking.first_failure(failures)
+    silent, suspect = _silent(first, failures, processes)
     reason, log = first.reason.clue, first.process.log
     details, advice = list(_details(first)), reason.advice
     memory = reason.kind_name == "out-of-memory" and first.process.facts.get("memory")
@@ -116,13 +118,14 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
         _place(first) + _titled(first.headline.clue, reason),
         *details,
         *([_BLAME[blame]] if first.standing != "notice" else []),
-        *_others(first, failures, processes),
+        *_others(first, failures),
+        *[f"No timeout comes from rank {ranges(silent)}: look there first."] * bool(silent),
         advice,
     ]
     quoted = tidy(decode_text(first.reason.line, log.name, lossy=True))[:_MOST_QUOTED]
     told = replace(
         explanation(first.headline.clue),
-        device=first.device,
+        device=suspect.device if suspect else first.device,
         advice=advice,
         first_seen=first.stamp.text if first.stamp else None,
     )
@@ -131,8 +134,8 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
         **asdict(told),
         known=reason.known,
         verdict=" ".join(sentences),
-        rank=first.process.rank,
-        pid=first.process.pid,
+        rank=(suspect or first.process).rank,
+        pid=(suspect or first.process).pid,
         blame=blame,
         evidence=Evidence(log.name, first.reason.line_number, quoted),
         matches=_matches(clue for clue in found if clue is not UNEXPLAINED),
@@ -189,7 +192,7 @@ def _details(failure: Failure) -> Iterator[str]:
         yield f"The operator is {facts['operator']}."
 
 
-def _others(first: Failure, failures: list[Failure], processes: list[Process]) -> Iterator[str]:
+def _others(first: Failure, failures: list[Failure]) -> Iterator[str]:
     """What the rest of the job's processes add."""
     rest = [f for f in failures if _identity(f.process) != _identity(first.process)]
     rivals = [failure for failure in rest if failure.standing == first.standing == "cause"]
@@ -204,8 +207,6 @@ def _others(first: Failure, failures: list[Failure], processes: list[Process]) -
         fault = ranking.in_order(hardware)[0]
         where = _who(fault) or fault.process.log.name
         yield f"The logs also show a hardware fault: {fault.headline.clue.name} ({where})."
-    if first.standing == "victim" and victims:
-        yield from _silent_ranks(failures, processes)
 
 
 def _identity(process: Process) -> int | Process:
@@ -213,13 +214,21 @@ def _identity(process: Process) -> int | Process:
     return process if process.rank is None else process.rank
 
 
-def _silent_ranks(failures: list[Failure], processes: list[Process]) -> Iterator[str]:
-    """A rank that hung or lost its host writes no error, while all the others wait for it."""
+def _silent(
+    first: Failure, failures: list[Failure], processes: list[Process]
+) -> tuple[list[int], Process | None]:
+    """A rank that hung or lost its host writes no error, while all the others wait for it.
+
+    This gives those ranks, and the first one's process if its log is there to show its silence.
+    """
     waiting = [failure.process for failure in failures if failure.standing == "victim"]
+    if first.standing != "victim" or len({*map(_identity, waiting)}) < 2:
+        return [], None
     reporting = {process.rank for process in waiting}
     awaited = {int(process.facts["peer"]) for process in waiting if "peer" in process.facts}
     given = {process.rank for process in processes}
     silent = {rank for rank in (given - reporting or awaited - reporting) if rank is not None}
-    silent = silent & awaited or silent
-    if 0 < len(silent) <= _MOST_NAMED:
-        yield f"No timeout comes from rank {ranges(sorted(silent))}: look there first."
+    ranks = sorted(silent & awaited or silent)
+    if not 0 < len(ranks) <= _MOST_NAMED:
+        return [], None
+    return ranks, next((process for process in processes if process.rank == ranks[0]), None)

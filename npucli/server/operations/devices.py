@@ -137,6 +137,9 @@ class Access(Struct, frozen=True, kw_only=True):
     pod: Pod | None = None
     traffic: Traffic
     port_traffic: Traffic
+    # One lane of the port receives too little light.
+    is_dim: bool
+    pcie_lanes: int
     # What an operator has set on its port.
     port_settings: dict[str, str]
     slices: list[Slice]
@@ -231,6 +234,8 @@ def _access(world: World, node: Node, device: int, is_asked: bool) -> Access:
         pod=registry.pod_on(world, node, device),
         traffic=driver.link(device).traffic.at(node.now_us),
         port_traffic=driver.link(device).port_traffic.at(node.now_us),
+        is_dim=driver.is_dim(device),
+        pcie_lanes=driver.pcie_lanes(device),
         port_settings=driver.link(device).settings,
         slices=node.sip.devices[device].slices,
     )

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from npucli.catalog.effects import Remedy
 from npucli.catalog.topology import Place, Tier
-from npucli.errors import BadInput
+from npucli.errors import BadInput, TaskFailed
+from npucli.interconnect import Network
 from npucli.server import events
 from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
@@ -60,6 +61,15 @@ class Layout(Struct, frozen=True, kw_only=True):
     simulated: bool = True
 
 
+class Cabling(Struct, frozen=True):
+    """Where a node's ports are plugged in, as its neighbour tells it over LLDP."""
+
+    leaf: Place
+    # Among the leaf's nodes.
+    position: int
+    reaches_spines: bool
+
+
 class Done(Struct, frozen=True):
     remedy: Remedy
     places: list[str]
@@ -85,6 +95,29 @@ class FabricOperations(Operations):
                 pods=[SuperPod(pod.name, survey.names(pod)) for pod in survey.places("pod")],
                 storage="up" if fabric.storage_answers(world) else "down",
             )
+
+    @operation(Role.READER)
+    def cabling(self) -> Cabling:
+        """The leaf of one node."""
+        with self.local.look() as world:
+            number = self.local.one_node(world).number
+            leaf = world.topology.place_of("leaf", number)
+            position = fabric.nodes_at(world, leaf).index(number)
+            return Cabling(leaf, position, fabric.Uplinks(world).share(leaf) > 0)
+
+    @operation(Role.READER)
+    def network(self, devices: list[int]) -> Network:
+        """What a short collective meets between the named nodes. It fails if ranks cannot meet."""
+        from npucli.world import handshake
+
+        with self.local.look() as world:
+            nodes = [node.number for node in self.local.target_nodes(world)]
+            for number in nodes:
+                world.node(number).select(devices)
+            for refusal in handshake.refusals(world, dict.fromkeys(nodes, devices)):
+                message = f"{world.name_of(refusal.node)} device {refusal.device}: {refusal.text}."
+                raise TaskFailed("no_group", message, "Test the nodes with `npu diag`.")
+            return fabric.network_for_test(world, nodes, devices)
 
     @operation(Role.OPERATOR)
     def work(self, remedy: Remedy, place: str | None = None) -> Done:

@@ -17,7 +17,12 @@ from npucli.server.transactions import Pending, until
 from npucli.sip import admission
 from npucli.store.nodes import Health
 from npucli.text import at_node, counted
+from npucli.units import MINUTE, SECOND
+from npucli.world.findings import Across
 from npucli.world.world import World
+
+# One round of trials across nodes, by the level. These times are ours.
+_ROUND_US = {2: 30 * SECOND, 3: 5 * MINUTE}
 
 
 class HealthReport(Struct, frozen=True):
@@ -41,6 +46,8 @@ class Diagnosis(Struct, frozen=True):
     level: int
     simulated_s: float
     devices: list[DeviceDiagnosis]
+    # The trials of several nodes together.
+    across: Across | None = None
 
 
 class HealthOperations(Operations):
@@ -71,16 +78,26 @@ class HealthOperations(Operations):
         return HealthReport(first.verdict, reason, first.next_step, verdicts, count)
 
     @operation(Role.OPERATOR)
-    def diagnose(self, devices: Which = None, *, level: int = 3, stress: bool = False) -> Diagnosis:
-        """Test devices. `stress` also runs them at full load, and needs them idle."""
+    def diagnose(
+        self, devices: Which = None, *, level: int = 3, stress: bool = False, after_us: int = 0
+    ) -> Diagnosis:
+        """Test devices. `stress` also runs them at full load, and needs them idle.
+
+        `after_us` lets them run for longer before they are judged. From level 2, several
+        nodes are also tried together, then in halves and in pairs.
+        """
         if level not in diagnosis.LEVEL_US:
             raise BadInput("bad_level", f"There is no level {level}.", "Choose 1, 2 or 3.")
-        takes_us = diagnosis.LEVEL_US[level] + diagnosis.STRESS_US * stress
+        if after_us < 0:
+            raise BadInput("bad_duration", "The clock never goes back.", "Give zero or more.")
+        takes_us = after_us + diagnosis.LEVEL_US[level] + diagnosis.STRESS_US * stress
         # By node: the devices under test, and the process that stresses some of them.
         tested: dict[int, tuple[list[int], list[int], int | None]] = {}
 
         def begin(world: World) -> Pending:
-            for node in self.local.target_nodes(world):
+            is_unsaid = self.local.named_nodes(world) is None and not stress
+            every = (self.local.take(world, number) for number in range(world.node_count))
+            for node in every if is_unsaid else self.local.target_nodes(world):
                 selected, stressed, stressor = node.select(devices), [], None
                 node.record(events.Diagnosed(level), selected, f"ran diagnostics at level {level}")
                 if stress:
@@ -97,7 +114,7 @@ class HealthOperations(Operations):
 
         def finish(world: World) -> Diagnosis:
             results = []
-            for number, (selected, stressed, stressor) in tested.items():
+            for number, (selected, stressed, _) in tested.items():
                 node = world.hold(number)
                 for device in selected:
                     tests = list(diagnosis.examine(node, device, level))
@@ -105,11 +122,23 @@ class HealthOperations(Operations):
                         tests.append(diagnosis.after_stress(node, device))
                     passed = all(test.result != "fail" for test in tests)
                     results.append(DeviceDiagnosis(device, passed, tests, node.name))
-                if process := node.sip.processes.get(stressor):
-                    node.sip.processes.end(process)
-            return Diagnosis(all(r.passed for r in results), level, takes_us / 1e6, results)
+            across = None
+            if level > 1 and len(tested) > 1:
+                from npucli.world import suspects
 
-        return self.local.timed("the tests", begin, finish)
+                across = suspects.search(world, {n: each[0] for n, each in tested.items()}, level)
+            for number, (_, _, stressor) in tested.items():
+                if process := (processes := world.node(number).sip.processes).get(stressor):
+                    processes.end(process)
+            passed = all(r.passed for r in results) and not (across and across.suspects)
+            return Diagnosis(passed, level, takes_us / 1e6, results, across)
+
+        done = self.local.timed("the tests", begin, finish)
+        if done.across is None:
+            return done
+        more_us = done.across.rounds * _ROUND_US[level]
+        done = replace(done, simulated_s=(takes_us + more_us) / 1e6)
+        return self.local.timed("the trials", lambda w: until(w.now_us + more_us), lambda _: done)
 
 
 def _in_cluster(verdict: Verdict) -> Verdict:

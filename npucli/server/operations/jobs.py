@@ -90,6 +90,8 @@ class LogLine(Struct, frozen=True):
 class JobLog(Struct, frozen=True):
     name: str
     lines: list[LogLine]
+    # Those that any of its runs had, as far as the lines go back.
+    nodes: list[str] = []
 
 
 class JobOperations(Operations):
@@ -165,7 +167,9 @@ class JobOperations(Operations):
                 message = f"step {now.step} at {now.steps_per_s:.3g} steps/s"
                 message += f"; the last checkpoint is at step {now.checkpoint_step}"
                 lines.append(LogLine(format_time(world.now_us), "INFO", None, None, message))
-            return JobLog(found.spec.name, lines[-last:] if last else lines)
+            ran_on = {n for e in entries for n in (e.node, *e.expect(JobLine).nodes)}
+            names = list(map(world.name_of, sorted({*ran_on, *found.nodes})))
+            return JobLog(found.spec.name, lines[-last:] if last else lines, names)
 
     @operation(Role.OPERATOR)
     def kill(self, job: str) -> Killed:

@@ -23,6 +23,7 @@ from npucli.world.state import Job
 from npucli.world.world import World
 
 Action = Literal["start", "stop", "restart", "enable", "disable"]
+Doing = Literal["stepping", "collective", "data", "storage"]
 Log = Literal["kernel-log", "device-log", "job-logs"]
 
 _EVENTS: dict[Action, type[events.ServiceStarted]] = {
@@ -65,6 +66,9 @@ class LocalRanks(Struct, frozen=True, kw_only=True):
     first_rank: int
     rank_count: int
     devices: tuple[int, ...] = ()
+    nodes: tuple[int, ...] = ()
+    # What `py-spy` would find the process doing.
+    doing: Doing = "stepping"
     since_us: int
     steps: float
     steps_per_s: float
@@ -149,17 +153,22 @@ class SystemOperations(Operations):
         self.local.timed("the driver", begin, lambda world: None)
 
     @operation(Role.READER)
-    def records(self, *, after: int = 0) -> Records:
-        """The journal's entries that a node's logs are made from. None tells a hidden cause."""
+    def records(self, *, after: int = 0, job: str | None = None) -> Records:
+        """The journal's entries that a node's logs are made from. None tells a hidden cause.
+
+        `job` adds one that once ran here and has moved on.
+        """
         with self.local.look() as world:
             node, first_boot_us = self.local.one_node(world), _first_boot_us(world)
             jobs, last = registry.jobs_of(world, node), world.journal.last_number()
+            moved = [found] if job and (found := registry.job_named(world, job)) else []
+            told = {each.number: each for each in (*jobs, *moved)}.values()
             return Records(
                 now_us=world.now_us,
                 first_boot_us=first_boot_us,
                 booted_us=node.system.booted_us or first_boot_us,
                 last=last,
-                entries=_entries(world, node, jobs, after) if last > after else [],
+                entries=_entries(world, node, [*told], after) if last > after else [],
                 jobs=[_local_ranks(node, job) for job in jobs],
             )
 
@@ -219,11 +228,17 @@ def _entries(world: World, node: Node, jobs: list[Job], after: int) -> list[Entr
         ["command", "event", "job"], nodes=[node.number], after_number=after, last=_MOST_ENTRIES
     )
     # What concerns all the ranks of a job is filed under its first node.
-    for job in (job for job in jobs if job.nodes[0] != node.number):
+    for job in (job for job in jobs if job.spec.nodes > 1):
         lines = world.journal.entries(["job"], job=job.number, after_number=after)
         found += [e for e in lines if e.node != node.number and e.expect(JobLine).rank is None]
     told = (entry for entry in found if not entry.is_a(events.ClockAdvanced))
     return sorted(told, key=lambda entry: entry.number)
+
+
+def _doing(node: Node, job: Job) -> Doing:
+    if job.on(node.number).stuck_on is not None:
+        return "data"
+    return "storage" if job.awaits_storage else "stepping" if job.steps_per_s else "collective"
 
 
 def _local_ranks(node: Node, job: Job) -> LocalRanks:
@@ -234,6 +249,8 @@ def _local_ranks(node: Node, job: Job) -> LocalRanks:
         first_rank=job.first_rank_on(node.number),
         rank_count=job.rank_count,
         devices=job.devices_on(node.number),
+        nodes=tuple(job.nodes),
+        doing=_doing(node, job),
         since_us=job.since_us,
         steps=job.steps,
         steps_per_s=job.steps_per_s,

@@ -7,6 +7,7 @@ from npucli.faces.shell.call import Call
 from npucli.faces.shell.programs.remote import node_named
 from npucli.faces.view import View
 from npucli.server import Server
+from npucli.server.operations.fabric import Rack
 
 _CONTROLS = {"on": "Up/On", "off": "Down/Off", "soft": "Soft", "cycle": "Cycle", "reset": "Reset"}
 _HINT = "These are: power, chassis status, sdr, sensor, sel list and dcmi power reading."
@@ -24,7 +25,8 @@ def ipmitool(call: Call) -> int:
     given = Arguments(call.arguments, "-I=", "-H=", "-U=", "-P=", "-f=", "-C=", "-L=", "-E")
     server, host = call.server, given.get("-H")
     if host:
-        if (node := node_named(server, host.removesuffix("-bmc"))) is None:
+        node = node_named(server, host.removesuffix("-bmc"))
+        if node is None or (node.state == "off" and _rack_of(server.on(node.name)).state == "down"):
             call.complain("Error: Unable to establish IPMI v2 / RMCP+ session")
             return 1
         server = server.on(node.name)
@@ -55,6 +57,11 @@ def ipmitool(call: Call) -> int:
         case _:
             raise not_simulated("", _HINT)
     return 0
+
+
+def _rack_of(server: Server) -> Rack:
+    with server.watching():
+        return server.fabric.query().racks[0]
 
 
 def _control(call: Call, server: Server, action: str, is_on: bool) -> int:

@@ -1,5 +1,6 @@
 """`lspci`. A card that has dropped off the bus is not listed."""
 
+from npucli.catalog.effects import PCIE_LANES
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Call
@@ -61,10 +62,12 @@ def lspci(call: Call) -> int:
 
 def _details(chip: ChipView, view: View, depth: int) -> list[str]:
     rated = "32GT/s" if chip.model.links.pcie_gb_s > 32 else "16GT/s"
+    lanes = chip.access.pcie_lanes
+    width = f"Width x{lanes} ({'ok' if lanes == PCIE_LANES else 'downgraded'})"
     link = [
         "Capabilities: [40] Express (v2) Endpoint, MSI 00",
         f"\tLnkCap:\tPort #0, Speed {rated}, Width x16, ASPM not supported",
-        f"\tLnkSta:\tSpeed 16GT/s ({'ok' if rated == '16GT/s' else 'downgraded'}), Width x16 (ok)",
+        f"\tLnkSta:\tSpeed 16GT/s ({'ok' if rated == '16GT/s' else 'downgraded'}), {width}",
     ]
     return [
         f"Subsystem: {_VENDOR} Device {chip.subsystem_ids[1]:04x}",

@@ -23,6 +23,7 @@ _SYSTEM = {
     "pci": ("lspci",),
     "power": ("halt", "poweroff", "reboot", "shutdown", "uptime"),
     "remote": ("hostname", "ping", "scp", "ssh"),
+    "resources": ("df", "free", "uname"),
     "services": ("service", "systemctl"),
     "signals": ("kill", "killall", "pgrep", "pidof", "pkill"),
     "sudo": ("runuser", "sshpass", "su", "sudo"),
@@ -46,6 +47,7 @@ _HINTS = {
 }
 _FUNCTIONS = {name: (module, name) for module, names in _SYSTEM.items() for name in names}
 _FUNCTIONS |= dict.fromkeys(_COLLECTIVE_TESTS, ("mpi", "alone"))
+_FUNCTIONS["py-spy"] = "resources", "py_spy"
 # Besides the system's folders.
 _PLACES = {
     "npu-smi": "/usr/local/bin",

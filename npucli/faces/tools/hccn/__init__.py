@@ -50,9 +50,9 @@ def _on_chip(words: list[str], chip: ChipView, view: View, server: Server, conso
         return 1
     match words:
         case [query, "-g"] if query in queries.QUERIES:
-            console.print(*queries.QUERIES[query](queries.Asked(view, chip, port)))
+            console.print(*queries.QUERIES[query](queries.Asked(view, chip, port, server)))
         case ["-ping", "-g", "address", address, *rest] if rest[:1] in ([], ["pkt"]):
-            console.print(*queries.ping(queries.Asked(view, chip, port), address, server))
+            console.print(*queries.ping(queries.Asked(view, chip, port, server), address))
         case ["-cfg", "recovery"]:
             return _recover([chip.device.physical_id], view, server, console)
         case ["-link", "-s", ("up" | "down") as state]:

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address
 
 from msgspec import Struct
 
 from npucli.errors import BadInput
 from npucli.faces.ports import LANES, Port, port_of
 from npucli.faces.view import ChipView, View
-from npucli.node.addressing import owner_of
+from npucli.node import addressing
 from npucli.server import Server
 from npucli.units import SECOND, parse_time
 
@@ -26,6 +26,7 @@ class Asked(Struct, frozen=True):
     view: View
     chip: ChipView
     port: Port
+    server: Server
 
     @property
     def id(self) -> int:
@@ -49,15 +50,13 @@ def _history(asked: Asked) -> list[str]:
     return [f"[devid {asked.id}]{line}" for line in lines]
 
 
-def _is_routed(port: Port) -> bool:
-    """Whether its own settings lead to the switch's address."""
-    network = IPv4Network(f"{port.address}/{port.settings['netmask']}", strict=False)
-    return port.gateway == port.switch_address and IPv4Address(port.gateway) in network
+def _is_routed(chip: ChipView, port: Port) -> bool:
+    return addressing.is_routed(chip.host.node_number, port.settings)
 
 
 def _net_health(asked: Asked) -> list[str]:
     port = asked.port
-    is_found = _is_routed(port) and port.settings["netdetect"] == port.switch_address
+    is_found = addressing.passes_health_check(asked.chip.host.node_number, port.settings)
     status = "Receive timeout" if not port.is_up else "Success" if is_found else "Unreachable"
     return [f"net health status: {status}"]
 
@@ -122,10 +121,12 @@ def _lldp(asked: Asked) -> list[str]:
     """A port that is down hears no neighbour."""
     if not asked.port.is_up:
         return []
-    port = asked.view.summary.node_number * len(asked.view.definition.slots) + asked.id
+    cabling = asked.server.fabric.cabling()
+    port = cabling.position * len(asked.view.definition.slots) + asked.chip.device.id
+    high, low = divmod(cabling.leaf.number + 1, 256)
     return [
         "Chassis ID TLV",
-        "\tMAC: 02:00:00:ff:ff:01",
+        f"\tMAC: 02:00:00:ff:{0xFF - high:02x}:{low:02x}",
         "Port ID TLV",
         f"\tIfname: 400GE1/1/{port // 2 + 1}:{port % 2 + 1}",
         "System Description TLV",
@@ -134,7 +135,9 @@ def _lldp(asked: Asked) -> list[str]:
         "System Capabilities TLV",
         "\tEnabled capabilities: Bridge, Router",
         "Management Address TLV",
-        "\tIPv4: 198.51.100.1",
+        f"\tIPv4: {f'241.0.{high}' if high else '198.51.100'}.{low}",
+        "System Name TLV",
+        f"\t{cabling.leaf.name}",
         "Maximum Frame Size TLV",
         "\t9216",
         "End of LLDPDU TLV",
@@ -167,25 +170,30 @@ def _status(asked: Asked) -> list[str]:
     return [f"Netdev status:Settings for eth{asked.id}:", *(f"{'':8}{line}" for line in lines)]
 
 
-def _is_reachable(asked: Asked, address: str, server: Server) -> bool:
-    if not (asked.port.is_up and _is_routed(asked.port)):
+def _is_reachable(asked: Asked, address: str) -> bool:
+    summary, server = asked.view.summary, asked.server
+    if not (asked.port.is_up and _is_routed(asked.chip, asked.port)):
         return False
     if address == asked.port.switch_address:
         return True
-    chips, node = asked.view.chips, owner_of(address)
-    if node != asked.view.summary.node_number:
-        is_there = node < asked.view.summary.node_count
-        chips = View(server.on(str(node))).chips if is_there else []
-    ports = filter(None, map(port_of, chips))
-    return any(port.address == address and port.is_up and _is_routed(port) for port in ports)
+    chips, node = asked.view.chips, addressing.owner_of(address)
+    if node >= summary.node_count:
+        return False
+    if node != summary.node_number:
+        here, there = server.fabric.cabling(), server.on(str(node)).fabric.cabling()
+        if here.leaf != there.leaf and not (here.reaches_spines and there.reaches_spines):
+            return False
+        chips = View(server.on(str(node))).chips
+    ports = ((chip, port) for chip in chips if (port := port_of(chip)))
+    return any(p.address == address and p.is_up and _is_routed(chip, p) for chip, p in ports)
 
 
-def ping(asked: Asked, address: str, server: Server) -> list[str]:
+def ping(asked: Asked, address: str) -> list[str]:
     try:
         IPv4Address(address)
     except ValueError:
         raise BadInput("bad_usage", f"{address!r} is no address.", "Give an IPv4 one.") from None
-    received = _PINGS * _is_reachable(asked, address, server)
+    received = _PINGS * _is_reachable(asked, address)
     times_ms = (0.04 + 0.1 * asked.chip.trait("ping", address, n) for n in range(received))
     lost = 100 - 100 * received / _PINGS
     return [

@@ -1,0 +1,138 @@
+"""Finding what spoils a group of nodes, from nothing but trials of halves and pairs."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct
+
+from npucli.catalog.topology import Place, Topology
+from npucli.world.trials import Trial
+
+Group = tuple[int, ...]
+# One that is this many times slower than the others of its leaf is what slows them (ours).
+_OUTLIER = 3
+
+
+class Suspect(Struct, frozen=True):
+    nodes: Group
+    trial: Trial
+    # Whether each node fails by itself, and not only with others.
+    fails_alone: bool = False
+    # What the nodes share, where all of them fail alike. The number of a spine tells nothing.
+    place: Place | None = None
+    # The trials cannot tell these nodes, or their switches, apart.
+    is_unsure: bool = False
+
+
+class Search:
+    """The trials of one round share no node, or only sound ones, and so run at the same time."""
+
+    def __init__(self, run: Callable[[Group], Trial], topology: Topology) -> None:
+        self._run, self._topology = run, topology
+        self.trials: dict[Group, Trial] = {}
+        self.rounds = 0
+
+    def suspects(self, nodes: Sequence[int]) -> list[Suspect]:
+        """Take out what is found and try the rest again, since one fault can hide another."""
+        found, rest = list[Suspect](), tuple(sorted(nodes))
+        while rest and self._failing([rest]):
+            smallest = self._smallest_failing(rest)
+            more = self._hosts(smallest, rest) or self._switches(rest)
+            found += more
+            rest = tuple(n for n in rest if not any(n in suspect.nodes for suspect in more))
+        return list(self._by_place(found, nodes))
+
+    def _failing(self, groups: Sequence[Group]) -> list[Group]:
+        new = [group for group in groups if group not in self.trials]
+        self.trials |= {group: self._run(group) for group in new}
+        self.rounds += bool(new)
+        return [group for group in groups if self.trials[group].result != "pass"]
+
+    def _leaves(self, nodes: Group) -> list[Group]:
+        leaves: dict[Place, list[int]] = {}
+        for node in nodes:
+            leaves.setdefault(self._topology.place_of("leaf", node), []).append(node)
+        return list(map(tuple, leaves.values()))
+
+    def _halves(self, group: Group) -> list[Group]:
+        """Leaves stay whole for as long as there are several."""
+        leaves = self._leaves(group)
+        middle = sum(map(len, leaves[: len(leaves) // 2])) if leaves[1:] else len(group) // 2
+        return [group[:middle], group[middle:]]
+
+    def _smallest_failing(self, whole: Group) -> list[Group]:
+        """The groups that fail though their halves, if they have any, pass."""
+        smallest, level = list[Group](), [whole]
+        while level:
+            halves = {group: self._halves(group) if group[1:] else [] for group in level}
+            level = self._failing([half for both in halves.values() for half in both])
+            smallest += [group for group, both in halves.items() if {*both}.isdisjoint(level)]
+        return smallest
+
+    def _hosts(self, smallest: list[Group], rest: Group) -> list[Suspect]:
+        if alone := [group for group in smallest if not group[1:]]:
+            return [Suspect(group, self.trials[group], fails_alone=True) for group in alone]
+        doubted = [node for group in smallest for node in group]
+        if (sound := self._sound_group(rest)) is None:
+            return [Suspect(rest, self.trials[rest], is_unsure=True)]
+        pairs = {node: self._pair(node, sound) for node in doubted if node not in sound}
+        failing = {*self._failing(list(pairs.values()))}
+        leaves = self._leaves(rest)
+        # If each leaf does well by itself, it is the way between them that fails.
+        if leaves[1:] and not self._failing(leaves) and len(failing) in (0, len(pairs)):
+            return []
+        return [Suspect((n,), self.trials[pair]) for n, pair in pairs.items() if pair in failing]
+
+    def _sound_group(self, rest: Group) -> Group | None:
+        """The largest that has passed. A node that passes alone has not shown that it connects."""
+
+        def passed() -> list[Group]:
+            return [g for g, trial in self.trials.items() if trial.result == "pass" and g[1:]]
+
+        if not passed():
+            # Round a ring, a sound pair turns up unless about half of the nodes are bad.
+            for start in (0, 1):
+                ring = zip(rest[start::2], (*rest, rest[0])[start + 1 :: 2], strict=False)
+                self._failing([tuple(sorted(pair)) for pair in ring])
+        return max(passed(), key=len, default=None)
+
+    def _pair(self, node: int, sound: Group) -> Group:
+        return tuple(sorted((node, min(sound, key=lambda other: abs(other - node)))))
+
+    def _switches(self, rest: Group) -> list[Suspect]:
+        """Every node does well in a pair, so it takes several at once to fill an uplink."""
+        leaves = self._leaves(rest)
+        ring = [
+            tuple(sorted({*a, *b})) for a, b in zip(leaves, [*leaves[1:], leaves[0]], strict=True)
+        ]
+        failing = self._failing(ring[::2]) + self._failing(ring[1::2])
+        bad = [n for n in range(len(leaves)) if ring[n] in failing and ring[n - 1] in failing]
+        if not bad or len(bad) == len(leaves):
+            place = Place("spine", 0) if leaves[2:] else None
+            return [Suspect(rest, self.trials[rest], place=place, is_unsure=place is None)]
+        return [
+            Suspect(
+                leaves[n], self.trials[ring[n]], place=self._topology.place_of("leaf", leaves[n][0])
+            )
+            for n in bad
+        ]
+
+    def _by_place(self, found: list[Suspect], tested: Sequence[int]) -> Iterator[Suspect]:
+        """A rack fails where all its nodes do alone, and a leaf where all its nodes do in pairs."""
+        together: dict[Place, list[Suspect]] = {}
+        for suspect in found:
+            if suspect.place or suspect.nodes[1:]:
+                yield suspect
+            else:
+                place = self._topology.place_of(
+                    "rack" if suspect.fails_alone else "leaf", *suspect.nodes
+                )
+                together.setdefault(place, []).append(suspect)
+        for place, each in together.items():
+            worst, *others = sorted(each, key=lambda suspect: suspect.trial.share)
+            there = {*self._topology.nodes_at(place, max(tested) + 1)}.intersection(tested)
+            if not others or len(each) < len(there):
+                yield from each
+            elif _OUTLIER * worst.trial.share < others[0].trial.share:
+                yield worst
+            else:
+                yield Suspect(tuple(sorted(there)), worst.trial, worst.fails_alone, place)

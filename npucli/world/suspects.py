@@ -1,0 +1,66 @@
+"""The part of `npu diag` that spans nodes: its search, and what to do about each finding."""
+
+from collections.abc import Sequence
+
+from npucli.nodesets import compress
+from npucli.world.bisection import Search, Suspect
+from npucli.world.findings import Across, Culprit, GroupTrial
+from npucli.world.trials import Bench
+from npucli.world.world import World
+
+_SETTINGS = (
+    "its ports (`hccn_tool`: -link, -stat, -tls, -netdetect, -mtu, -ip) and its CANN version"
+)
+_STEPS = {
+    "leaf": "Every node under it fails alike. See `npu fabric`, and the ports' pause frames.",
+    "spine": "Each leaf does well by itself, and with no other. See the spines in `npu fabric`.",
+    "rack": "Every node in it fails alike. See its power and its air in `npu fabric`.",
+}
+
+
+def search(world: World, devices: dict[int, list[int]], level: int) -> Across | None:
+    """`devices` are those of each node. Only like nodes can run a job together."""
+    alike: dict[tuple[str, tuple[int, ...]], list[int]] = {}
+    for number, own in devices.items():
+        if (chip := world.node(number).definition.chip).links.network_port:
+            alike.setdefault((chip.name, tuple(own)), []).append(number)
+    culprits, trials, rounds = list[Culprit](), list[GroupTrial](), 0
+    for (_, ids), nodes in alike.items():
+        found = Search(Bench(world, ids, is_long=level > 2).run, world.topology)
+        culprits += [_culprit(world, each, ids, level) for each in found.suspects(nodes)]
+        trials += [
+            GroupTrial(compress(map(world.name_of, group)), trial.result, trial.detail)
+            for group, trial in found.trials.items()
+        ]
+        rounds = max(rounds, found.rounds)
+    is_narrowed = any(culprit.devices for culprit in culprits)
+    return Across(culprits, trials, rounds + is_narrowed) if trials else None
+
+
+def _culprit(world: World, suspect: Suspect, ids: Sequence[int], level: int) -> Culprit:
+    names, place, devices = list(map(world.name_of, suspect.nodes)), suspect.place, []
+    name = compress(names)
+    if place:
+        name, step = "spines" if place.tier == "spine" else place.name, _STEPS[place.tier]
+    elif suspect.is_unsure:
+        step = (
+            "The trials cannot tell these apart. See `npu fabric`, and test them with more nodes."
+        )
+    elif suspect.fails_alone:
+        benches = {device: Bench(world, [device], is_long=level > 2) for device in ids}
+        devices = [d for d, bench in benches.items() if bench.run(suspect.nodes).result != "pass"]
+        step = (
+            f"Move its work (`npu nodes drain --node {name}`), then see `npu health --node {name}`."
+        )
+        if suspect.trial.result != "stuck":
+            step += " If nothing explains it, replace the card."
+    else:
+        step = f"It passes alone. Compare {_SETTINGS} with a sound node's."
+    return Culprit(
+        name=name,
+        nodes=names,
+        result=suspect.trial.result,
+        detail=suspect.trial.detail,
+        next_step=step,
+        devices=devices,
+    )
