@@ -78,7 +78,7 @@ class Search:
         failing = {*self._failing(list(pairs.values()))}
         leaves = self._leaves(rest)
         # If each leaf does well by itself, it is the way between them that fails.
-        if leaves[1:] and not self._failing(leaves) and len(failing) in (0, len(pairs)):
+        if leaves[1:] and len(failing) == len(pairs) and not self._failing(leaves):
             return []
         return [Suspect((n,), self.trials[pair]) for n, pair in pairs.items() if pair in failing]
 
@@ -99,21 +99,22 @@ class Search:
         return tuple(sorted((node, min(sound, key=lambda other: abs(other - node)))))
 
     def _switches(self, rest: Group) -> list[Suspect]:
-        """Every node does well in a pair, so it takes several at once to fill an uplink."""
-        leaves = self._leaves(rest)
-        ring = [
-            tuple(sorted({*a, *b})) for a, b in zip(leaves, [*leaves[1:], leaves[0]], strict=True)
-        ]
-        failing = self._failing(ring[::2]) + self._failing(ring[1::2])
-        bad = [n for n in range(len(leaves)) if ring[n] in failing and ring[n - 1] in failing]
-        if not bad or len(bad) == len(leaves):
-            place = Place("spine", 0) if leaves[2:] else None
-            return [Suspect(rest, self.trials[rest], place=place, is_unsure=place is None)]
+        """A whole leaf with one node of another fills the uplinks of that leaf alone."""
+        leaves = bad = self._leaves(rest)
+        tried: dict[Group, Group] = {}
+        for step in (1, -1):
+            others = (leaves[(leaves.index(leaf) + step) % len(leaves)] for leaf in bad)
+            tried = {a: tuple(sorted({*a, b[0]})) for a, b in zip(bad, others, strict=True)}
+            groups = list(tried.values())
+            failing = {*self._failing(groups[::2]), *self._failing(groups[1::2])}
+            bad = [leaf for leaf in bad if tried[leaf] in failing]
+        if not bad or not leaves[1:]:
+            return [Suspect(rest, self.trials[rest], is_unsure=True)]
+        if bad[1:] and all(leaf in bad for leaf in leaves if len(leaf) >= min(map(len, bad))):
+            return [Suspect(rest, self.trials[rest], place=Place("spine", 0))]
         return [
-            Suspect(
-                leaves[n], self.trials[ring[n]], place=self._topology.place_of("leaf", leaves[n][0])
-            )
-            for n in bad
+            Suspect(leaf, self.trials[tried[leaf]], place=self._topology.place_of("leaf", leaf[0]))
+            for leaf in bad
         ]
 
     def _by_place(self, found: list[Suspect], tested: Sequence[int]) -> Iterator[Suspect]:

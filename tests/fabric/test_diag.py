@@ -71,3 +71,13 @@ def test_the_search_finds_any_few_bad_nodes_from_the_trials_alone(count, data):
     found = {node for suspect in search.suspects(range(count)) for node in suspect.nodes}
     assert found == bad_alone | bad_in_company
     assert len(search.trials) <= 1 + 30 * len(found)
+
+
+@pytest.mark.parametrize(
+    ("fault", "name"),
+    [("uneven-uplinks --switch leaf-1", "leaf-1"), ("switch-down --switch spine-1", "spines")],
+)
+def test_two_leaves_are_enough_to_tell_a_leaf_from_a_spine(make, fault, name):
+    npu = make(8)
+    npu.ok(f"inject {fault}")
+    assert suspects(npu) == {name: []}

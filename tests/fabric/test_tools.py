@@ -28,7 +28,7 @@ def all_reduce(npu, *nodes):
         return hccl.run_test(words, 2 * len(nodes), [server.on(str(n)) for n in nodes], console)
 
     with npu.server() as server:
-        text = call(run, "all_reduce_test -p 2 -b 1G -e 1G".split(), server, "").text
+        text = call(run, ["all_reduce_test", "-p", "2", "-b", "1G", "-e", "1G"], server, "").text
     return None if "return err" in text else float(text.splitlines()[-1].split("|")[2])
 
 

@@ -11,6 +11,7 @@ from npucli.server.operations.fabric import Rack
 
 _CONTROLS = {"on": "Up/On", "off": "Down/Off", "soft": "Soft", "cycle": "Cycle", "reset": "Reset"}
 _HINT = "These are: power, chassis status, sdr, sensor, sel list and dcmi power reading."
+_INLET_SENSOR = 0x80
 # A sensor's row in each of ipmitool's layouts. The last has six thresholds, from low to high.
 _SDR = "{name:16} | {reading:17} | {status}"
 _EXTENDED = "{name:16} | {number:02X}h | {status:3} | 11.{number} | {reading}"
@@ -46,11 +47,11 @@ def ipmitool(call: Call) -> int:
             events = _events(server)[:: 1 if end == "first" else -1][: int(count)]
             call.print(*sorted(events) or ["SEL has no entries"])
         case ["sdr"] | ["sdr", "list"]:
-            call.print(*_sensors(View(server), _SDR))
+            call.print(*_sensors(server, _SDR))
         case ["sdr", "elist"] | ["sdr", "type", "temperature"]:
-            call.print(*_sensors(View(server), _EXTENDED))
+            call.print(*_sensors(server, _EXTENDED))
         case ["sensor"] | ["sensor", "list"]:
-            call.print(*_sensors(View(server), _SENSOR))
+            call.print(*_sensors(server, _SENSOR))
         case ["dcmi", "power", "reading"]:
             watts = sum({d.card: d.card_power_w or 0 for d in view.mounted}.values())
             call.print(f"    Instantaneous power reading: {watts:21.0f} Watts")
@@ -86,18 +87,22 @@ def _events(server: Server) -> list[str]:
     ]
 
 
-def _sensors(view: View, form: str) -> list[str]:
+def _sensors(server: Server, form: str) -> list[str]:
+    view = View(server)
     rows, thermal = [], view.definition.chip.thermal
-    for device in view.mounted:
+    readings = {
+        f"NPU{d.physical_id} Temp": (d.physical_id + 1, d.temperature_c) for d in view.mounted
+    }
+    readings["Inlet Temp"] = _INLET_SENSOR, round(_rack_of(server).inlet_c)
+    for name, (number, degrees) in readings.items():
         cells = {
             "reading": "no reading",
             "value": "na",
             "status": "na" if form == _SENSOR else "ns",
         }
-        if (degrees := device.temperature_c) is not None:
+        if degrees is not None:
             level = (degrees >= thermal.throttle_c) + (degrees >= thermal.alarm_c)
             cells = {"reading": f"{degrees} degrees C", "value": f"{degrees:.3f}"}
             cells["status"] = ("ok", "nc", "cr")[level]
-        name, number = f"NPU{device.physical_id} Temp", device.physical_id + 1
         rows.append(form.format(name=name, number=number, thermal=thermal, **cells))
     return rows
