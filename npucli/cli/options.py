@@ -147,7 +147,7 @@ def place_options(function: F) -> F:
             rack = f"rack-{rack}"
         return function(*args, place=rack if switch is None else switch, **kwargs)
 
-    return placing  # type: ignore[return-value]
+    return placing
 
 
 def require_alone(option: str, *, beside: tuple[str, ...] = ()) -> None:

@@ -52,8 +52,8 @@ def _concerns(node: Node, device: int) -> Iterator[tuple[Health, str, str | None
     if record.state == "lost":
         yield "Critical", "it is lost", admission.next_step("lost", device)
     for meaning in (meaning for meaning in active if meaning.severity):
-        step = link_step(node) if meaning.name == "LINK_DOWN" else None
-        step = step or aimed(meaning.advice, [device])
+        shared = link_step(node) if meaning.name == "LINK_DOWN" else None
+        step = shared or aimed(meaning.advice, [device])
         yield reporting.health_of(meaning.severity), meaning.label, step
     if record.state != "ready":
         level: Health = "Critical" if record.state in ("halted", "off") else "Warning"
