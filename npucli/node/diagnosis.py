@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
@@ -115,14 +116,20 @@ def _cores(node: Node, device: int) -> Finding:
     )
 
 
-def _multiplies_right(launch: Launch, core: int) -> bool:
-    """One cube tile whose product is known: with a[i][k] = i + 1 and b[k][j] = k + j."""
+@cache
+def _tile() -> tuple[bytes, bytes]:
+    """One cube tile's product, with a[i][k] = i + 1 and b[k][j] = k + j; and its closed form."""
     span = range(_TILE)
     product = [sum((i + 1) * (k + j) for k in span) for i in span for j in span]
-    result = bytearray(struct.pack(f"<{_TILE**2}f", *product))
-    launch.effect.apply(memoryview(result), 4, [core])
     known = [(i + 1) * (sum(span) + _TILE * j) for i in span for j in span]
-    return list(struct.unpack(f"<{_TILE**2}f", result)) == known
+    return struct.pack(f"<{_TILE**2}f", *product), struct.pack(f"<{_TILE**2}f", *known)
+
+
+def _multiplies_right(launch: Launch, core: int) -> bool:
+    product, known = _tile()
+    result = bytearray(product)
+    launch.effect.apply(memoryview(result), 4, [core])
+    return result == known
 
 
 def _memory(node: Node, device: int) -> Finding:

@@ -52,8 +52,8 @@ def _culprit(world: World, suspect: Suspect, ids: Sequence[int], level: int) -> 
         step = (
             f"Move its work (`npu nodes drain --node {name}`), then see `npu health --node {name}`."
         )
-        if suspect.trial.result != "stuck":
-            step += " If nothing explains it, replace the card."
+        is_stuck = suspect.trial.result == "stuck"
+        step += " Read its dmesg too." if is_stuck else " If nothing explains it, replace the card."
     else:
         step = f"It passes alone. Compare {_SETTINGS} with a sound node's."
     return Culprit(

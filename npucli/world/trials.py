@@ -45,7 +45,7 @@ class Bench:
         world, devices = self._world, self._devices
         members = [self._member(number) for number in nodes]
         for member in (member for member in members if member.obstacle):
-            return Trial("stuck", f"a rank does not start: {member.obstacle}")
+            return Trial("stuck", f"a rank fails: {member.obstacle}")
         for refusal in handshake.refusals(world, dict.fromkeys(nodes, devices)):
             return Trial("stuck", refusal.text if refusal.is_error else "the ranks do not meet")
         chip, link_rate = world.node(nodes[0]).definition.chip, min(m.link_rate for m in members)
@@ -72,6 +72,8 @@ class Bench:
                     admission.require_tasks(node.sip, device, even_isolated=True)
             except NpuError as error:
                 obstacle = error.message.rstrip(".")
+            if self._is_long and (node.system.disk_lacks or node.system.swollen):
+                obstacle = "no space left on device" if node.system.disk_lacks else "out of memory"
             self._alone[number] = _Alone(
                 obstacle,
                 any(

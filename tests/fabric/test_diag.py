@@ -24,6 +24,7 @@ def suspects(npu, options=""):
         (["nan-loss -i 0 --node node-11"], {"node-11": [0]}),
         (["pause-storm -i 1 --node node-6"], {"node-6": []}),
         (["tls-mismatch --node node-4,node-5"], {"node-4": [], "node-5": []}),
+        (["disk-full --node node-3"], {"node-3": [0, 1]}),
         (["cann-mismatch --node node-0"], {"node-0": []}),
         (
             ["mtu-mismatch --node node-9", "kernel-update --node node-2"],

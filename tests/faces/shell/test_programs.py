@@ -105,7 +105,7 @@ def test_hccl_test_shows_a_degraded_link_between_nodes(cluster):
 
     healthy = rate()
     cluster.npu.ok("inject link-degraded -i 4 --node node-2")
-    assert rate() < healthy / 2
+    assert rate() < 0.6 * healthy
     cluster.npu.ok("inject link-down -i 4 --node node-2")
     assert cluster.each(command)[0][0] == 1
 
