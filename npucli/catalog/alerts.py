@@ -41,6 +41,8 @@ SIGNALS = {
     "link_down": Signal("chip"),
     "link_returns": Signal("chip", ">=", has_window=True),
     "link_speed_percent": Signal("chip", "<"),
+    "light_low": Signal("chip"),
+    "sends_pauses": Signal("chip"),
     "work_stopped": Signal("chip", has_window=True),
     "memory_percent": Signal("chip", ">"),
     "idle_memory_percent": Signal("chip", ">"),

@@ -55,7 +55,10 @@ def _require_open(sip: Sip, device: int, even_isolated: bool = False) -> None:
         hint = f"Use another device, or release this one: `npu isolate --undo -i {device}`."
         raise NotReady("device_isolated", f"Device {device} is isolated: {isolation.reason}.", hint)
     if not sip.driver.is_loaded:
-        message, hint = "The driver is not loaded.", "Load it with `modprobe`, or reboot."
+        message, hint = (
+            "The driver is not loaded.",
+            "Load it with `modprobe`. If that fails, see `npu health`.",
+        )
         raise NotReady("driver_unloaded", message, hint, acl_code=NO_DEVICE)
     if sip.devices[device].slices:
         hint = "Use another device, or destroy them: `npu-smi set -t destroy-vnpu`."

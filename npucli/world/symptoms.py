@@ -31,7 +31,10 @@ class ChipSymptoms:
         # A site silences a chip that it is working on, and hears nothing of one without power.
         if state in ("resetting", "loading", "off"):
             return
-        if self._sensors is None:
+        if not self._node.driver.is_loaded:
+            if rule.signal == "missing":
+                yield 1
+        elif self._sensors is None:
             if rule.signal == ("missing" if state == "lost" else "not_answering"):
                 yield 1
         elif rule.signal == "event":
@@ -78,6 +81,13 @@ class ChipSymptoms:
     def _link_speed_percent(self, rule: Rule) -> float | None:
         return 100 * self._node.driver.link(self._device).rate or None
 
+    def _light_low(self, rule: Rule) -> float | None:
+        driver = self._node.driver
+        return 1 if driver.is_dim(self._device) and driver.link(self._device).rate == 1 else None
+
+    def _sends_pauses(self, rule: Rule) -> float | None:
+        return 1 if self._node.driver.link(self._device).port_traffic.sends_pauses else None
+
     def _work_stopped(self, rule: Rule) -> float | None:
         has_worked = any(self._recent(rule, self._load))
         return 1 if has_worked and not self._load else None
@@ -119,6 +129,8 @@ _READERS: dict[str, Callable[[ChipSymptoms, Rule], float | None]] = {
     "link_down": ChipSymptoms._link_down,
     "link_returns": ChipSymptoms._link_returns,
     "link_speed_percent": ChipSymptoms._link_speed_percent,
+    "light_low": ChipSymptoms._light_low,
+    "sends_pauses": ChipSymptoms._sends_pauses,
     "work_stopped": ChipSymptoms._work_stopped,
     "memory_percent": ChipSymptoms._memory_percent,
     "idle_memory_percent": ChipSymptoms._idle_memory_percent,

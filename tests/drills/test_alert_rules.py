@@ -39,6 +39,19 @@ def test_a_link_is_down_for_as_long_as_the_rule_says(blank, tmp_path, monkeypatc
     assert "NpuLinkDown" in firing(blank, "1s")
 
 
+@pytest.mark.parametrize(
+    ("kind", "alert"),
+    [
+        ("dirty-fibre", "NpuLightLow"),
+        ("pause-storm", "NpuPauseStorm"),
+        ("kernel-update", "NpuMissing"),
+    ],
+)
+def test_a_port_or_a_driver_that_raises_no_event_has_its_alert(blank, tmp_path, kind, alert):
+    start(blank, tmp_path, f'kind = "{kind}"')
+    assert alert in firing(blank, "3m")
+
+
 def test_a_storm_takes_100_errors_and_passes_with_its_window(blank, tmp_path):
     start(blank, tmp_path, 'kind = "ecc-correctable"\ncount = 100\ndecoy = true')
     assert firing(blank, "599s") == {"NpuCorrectableEccStorm"}

@@ -7,6 +7,7 @@ import pytest
 from npucli.faces.console import call
 from npucli.faces.tools import hccl, hccn
 from tests.faces.shell.nodes import Shell, require_sandbox
+from tests.support import ROOT
 
 
 def ask(npu, node, words, device=0):
@@ -123,3 +124,10 @@ def test_a_fault_shows_in_the_nodes_own_tools(make, tmp_path, fault, command, te
     npu.ok(f"inject {fault} --node node-1")
     npu.ok("clock advance 10m")
     assert re.search(tell, shell.each(command)[0][1])
+
+
+def test_the_manuals_cluster_file_makes_its_nodes(blank, tmp_path):
+    text = re.search("```toml\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.S)[1]
+    (path := tmp_path / "lab.toml").write_text(text)
+    blank.ok("init --config", path)
+    assert blank.json("fabric")["switches"][2]["nodes"] == [f"train{n:02}" for n in range(9, 13)]

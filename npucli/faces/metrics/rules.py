@@ -83,6 +83,13 @@ _SIGNALS = {
     "link_speed_percent": """
         max by ($chip) (100 * (npu:link_speed > 0) / max_over_time(npu:link_speed[1d]))
         and npu:health >= 0""",
+    # Under the module's own threshold, in mW. A link that is down or slow has its own alert.
+    "light_low": """
+        min by ($chip) ({__name__=~"npu_chip_optical_rx_power_[0-9]"} and npu:present) < 0.1445
+        and on ($place) (npu:link_speed > 0) == max_over_time(npu:link_speed[1d])""",
+    # A busy port sends a few. A storm is thousands a second.
+    "sends_pauses": """
+        max by ($chip) (rate(npu_chip_mac_tx_pfc_pkt_num[1m]) > 1000 and npu:present)""",
     "work_stopped": "max by ($chip) (npu:load == 0 and max_over_time(npu:load[$window]) > 0)",
     "memory_percent": "max by ($chip) (npu:memory_percent)",
     "idle_memory_percent": "max by ($chip) (npu:memory_percent and npu:load == 0)",

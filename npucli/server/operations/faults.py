@@ -141,6 +141,10 @@ class FaultOperations(Operations):
 
 def _describe(node: Node, cause: Cause) -> CauseInfo:
     slot, cure = node.definition.slots[cause.device], cause.variant.cure
+    symptom, effects = cause.variant.symptom, cause.variant.effects
+    hits_port = cause.variant.at == "device" and (effects.link_rate < 1 or effects.flap_up_us)
+    if hits_port and node.tables.nodes.count > 1:
+        symptom += " In a cluster, only jobs that span nodes use the port."
     versions = {"driver": node.driver.version, "toolkit": node.definition.toolkit.version}
     if cause.variant.cured_by in versions:
         cure = cure.replace("VERSION", versions[cause.variant.cured_by])
@@ -159,7 +163,7 @@ def _describe(node: Node, cause: Cause) -> CauseInfo:
         struck=cause.strikes > 0,
         strikes_at=None if cause.strike_us is None else format_time(cause.strike_us),
         ends_at=None if cause.ends_us is None else format_time(cause.ends_us),
-        symptom=cause.variant.symptom,
+        symptom=symptom,
         decoy=cause.variant.decoy,
         cure="Replace the card (`npu repair card`)." if cause.permanent else cure,
     )

@@ -35,8 +35,12 @@ def _switch(call: Call, names: list[str], loaded: bool) -> int:
         raise not_simulated("A module that is not the Ascend driver's")
     try:
         call.server.system.load_driver(loaded)
-    except NotReady:
-        call.complain(f"{call.name}: ERROR: Module {names[0]} is in use")
+    except NotReady as error:
+        said = f"ERROR: Module {names[0]} is in use"
+        if error.code == "no_driver":
+            folder = f"/lib/modules/{call.server.system.status().kernel}"
+            said = f"FATAL: Module {names[0]} not found in directory {folder}"
+        call.complain(f"{call.name}: {said}")
         return 1
     return 0
 
