@@ -58,6 +58,12 @@ class TensorType(Struct, frozen=True, eq=False):
         return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
 
 
+def aligned_bytes(size_bytes: int) -> Array:
+    """Memory that starts on a cache line. NumPy also asks for huge pages, as `bytes` do not."""
+    spare = np.empty(size_bytes + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:size_bytes]
+
+
 def is_half(dtype: DType) -> bool:
     # Comparing two types that differ is slow, and this is asked of every operand of every launch.
     return dtype.itemsize == 2 and dtype in HALVES

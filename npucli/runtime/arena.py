@@ -11,7 +11,7 @@ from npucli.compiler.ir import Tensor
 from npucli.compiler.layouts import pack, stored_shape, unpack
 from npucli.compiler.model import CompiledModel
 from npucli.ops.rounding import round_to
-from npucli.ops.tensors import FLOAT32, Array, DType, is_half, widen
+from npucli.ops.tensors import FLOAT32, Array, DType, aligned_bytes, is_half, widen
 
 
 def host_type(tensor: Tensor) -> DType:
@@ -37,7 +37,7 @@ class Arena:
             self._memory: Array = replacing._memory
             self._places = replacing._places if replacing.plan is self.plan else {}
         else:
-            self._memory = np.empty(size_bytes, np.uint8)
+            self._memory = aligned_bytes(size_bytes)
         # What has no fixed place: weights and their views, and tensors whose shape depends on data.
         self.aside: dict[Tensor, Array] = {}
         for tensor, offset in model.memory.offsets.items():

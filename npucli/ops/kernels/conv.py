@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,13 @@ def _window(x: Shape, w: Shape, attrs: Mapping[str, Any]) -> Window:
     require(len(x) == len(w), f"The weights must have {len(x)} axes, as the input has", list(w))
     stated = tuple(attrs["kernel_shape"] or w[2:])
     require(stated == w[2:], f"kernel_shape must be the weights' {list(w[2:])}", list(stated))
-    return slide(x[2:], w[2:], *(attrs[k] for k in ("strides", "dilations", "pads", "auto_pad")))
+    lists = [tuple(attrs[key] or ()) for key in ("strides", "dilations", "pads")]
+    return _slide(x[2:], w[2:], *lists, attrs["auto_pad"])
+
+
+@lru_cache(maxsize=1024)
+def _slide(*geometry: Any) -> Window:
+    return slide(*geometry)
 
 
 def conv_shape(call: Call, weights: int = 1) -> Shape:
