@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from npucli.daemon import served
+from tests.faces.shell.nodes import require_sandbox
 from tests.support import ROOT, shell_environment
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
@@ -23,6 +24,8 @@ def blocks(page, language):
     "page", [p for p in PAGES if any(blocks(p, kind) for kind in RUNNERS)], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path):
+    if re.search(r"npu (shell|(drill run|chaos).* -- )", "".join(blocks(page, "sh"))):
+        require_sandbox()
     for language, runner in RUNNERS.items():
         done = subprocess.run(
             [*runner, "\n".join(blocks(page, language))],

@@ -221,7 +221,7 @@ def test_last_weeks_incident_becomes_a_drill_on_the_same_server(npu):
     real = [(cause["device"], cause["offset_s"]) for cause in debrief["causes"]]
     assert real == [(3, 0), (1, 8), (6, 515)]
     assert Drill.load("last-week.toml").plan(0).definition.chip.name == "910B4"
-    assert npu("drill run last-week.toml -- true").exit_code == 1
+    assert npu("drill run last-week.toml --no-sandbox -- true").exit_code == 1
 
 
 @pytest.mark.slow

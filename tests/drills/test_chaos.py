@@ -50,7 +50,7 @@ def test_the_account_of_one_known_fault(monkeypatch):
 
 
 def test_a_broken_script_is_told_and_called_no_more(blank):
-    result = blank("--json chaos --days 10 --seed 7 -- sh -c", "exit 127")
+    result = blank("--json chaos --days 10 --seed 7 --no-sandbox -- sh -c", "exit 127")
     assert result.exit_code == 1 and result.json["script_calls"] == 1
     assert "127" in result.json["script_failure"]
 

@@ -18,7 +18,7 @@ def test_the_page_is_whole_and_markup_stays_text(blank, tmp_path):
         text = text.replace(own, json.dumps(MARKUP))
     (drill := tmp_path / "marked.toml").write_text(text)
     path = tmp_path / "debrief.html"
-    assert blank(f"drill run {drill} --html {path} -- echo", MARKUP).exit_code == 1
+    assert blank(f"drill run {drill} --html {path} --no-sandbox -- echo", MARKUP).exit_code == 1
     with open_page(path) as page:
         assert page.locator("img, script").count() == 0
         assert page.inner_text("h1") == MARKUP

@@ -1,5 +1,6 @@
 """One command on one node, from its sandbox's start to the end of all that it started."""
 
+import itertools
 import os
 import select
 import shutil
@@ -20,13 +21,11 @@ from npucli.faces.shell.dispatch import Dispatcher
 from npucli.faces.shell.forwarding import forwarding
 from npucli.faces.shell.gateway import Gateway
 from npucli.faces.shell.inside.frames import SOCKET_PATH
-from npucli.faces.shell.launchers import programs_folder
 from npucli.faces.shell.layer import Layer
 from npucli.faces.shell.settings import Settings
 from npucli.faces.shell.supervisor import supervising
 from npucli.faces.shell.timekeeper import Timekeeper
 from npucli.faces.shell.variables import trusted_folders, variables_for
-from npucli.host.folders import scratch_folder
 from npucli.server import Server
 from npucli.server.visible import cards_served, listed_cards
 from npucli.server.wire import UNIX_SCHEME
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
 # How soon a change that no program of this run made shows in its files, in wall time.
 _REFRESH_S = 0.25
 _POLL_S = 0.05
+_NUMBERS = itertools.count()
 
 
 class Shared(Struct, frozen=True, kw_only=True):
@@ -45,7 +45,10 @@ class Shared(Struct, frozen=True, kw_only=True):
     server: Server
     settings: Settings
     time: Timekeeper
+    # The session's scratch folder, what a command may read of it, and our programs' folder.
+    folder: str
     given: str
+    programs: str
     variables: dict[str, str]
     login: Login
     on_unsimulated: Callable[[str], None]
@@ -77,11 +80,11 @@ class Run:
     def started(self) -> Iterator[None]:
         shared, request, settings = self._shared, self._request, self._settings
         with ExitStack() as stack:
-            path = os.path.join(stack.enter_context(scratch_folder("run")), "socket")
+            path = os.path.join(shared.folder, f"socket{next(_NUMBERS)}")
             listener = self._listener = stack.enter_context(_listening(path))
             self._url = UNIX_SCHEME + (SOCKET_PATH if self._layer else path)
             self._watcher = stack.enter_context(Gateway(self._server, settings, self._url))
-            programs = programs_folder()
+            programs = shared.programs
             with self._watcher.watching():
                 variables = variables_for(self._watcher, settings, programs, request.cards)
             variables |= shared.variables | request.variables
@@ -241,4 +244,7 @@ def _listening(path: str) -> Iterator[socket.socket]:
             hint = "Set TMPDIR to a local folder with a short path."
             raise BadInput("no_socket", f"Cannot listen at {path}: {error}.", hint) from None
         listener.listen(socket.SOMAXCONN)
-        yield listener
+        try:
+            yield listener
+        finally:
+            os.remove(path)

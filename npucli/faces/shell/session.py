@@ -44,7 +44,7 @@ class Session:
         self.given = os.path.join(self._folder, "given")
         os.mkdir(self.given)
         # Where a command finds our programs.
-        self.programs = trusted_folders(settings, programs_folder())[-1]
+        self.programs = trusted_folders(settings, programs := programs_folder())[-1]
         # Each command line that was asked for and is not simulated, once.
         self.unsimulated: list[str] = []
         self._runs: list[Run] = []
@@ -54,7 +54,9 @@ class Session:
             server=server,
             settings=settings,
             time=self.time,
+            folder=self._folder,
             given=self.given,
+            programs=programs,
             variables=self._cluster_variables(settings),
             login=self._login,
             on_unsimulated=self._note_unsimulated,

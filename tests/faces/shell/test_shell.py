@@ -87,8 +87,9 @@ def test_timeout_ends_a_hung_query_in_simulated_time(shell):
 def test_python_follows_the_clock_but_for_its_plumbing(either):
     program = """
         import asyncio, datetime, subprocess, time
-        began = time.monotonic()
+        began, counted = time.monotonic(), time.perf_counter()
         time.sleep(3600)
+        assert time.perf_counter() - counted == 3600
         subprocess.run(["sleep", "60"], timeout=50)
         asyncio.run(asyncio.sleep(0.01))
         print(time.monotonic() - began, time.strftime("%F %T", time.gmtime()))

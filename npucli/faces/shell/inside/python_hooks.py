@@ -133,7 +133,9 @@ def install() -> None:
     for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         supporting.add(stat)
     functions = {name: _formatter(name, place) for name, place in _FORMATTERS.items()}
-    functions.update(time=_now, time_ns=_now_ns, monotonic=_now, monotonic_ns=_now_ns, sleep=_sleep)
+    functions["sleep"] = _sleep
+    for name in ("time", "monotonic", "perf_counter"):
+        functions.update({name: _now, name + "_ns": _now_ns})
     for name, simulated in functions.items():
         _Replacement(time, name, simulated)
     _patch_datetime()
