@@ -16,8 +16,9 @@ from npucli.server import Server
 from npucli.units import SECOND
 
 _POLL_S = 0.001
-# How long a process that computes keeps a sleeper waiting, in wall time.
-_PATIENCE_S = 2.0
+# Processes that are busy keep a sleeper waiting for this share of the rest of its sleep, in wall
+# time, and for at least so long. Else a watchdog would fire on any script that works for a while.
+_PATIENCE_SHARE, _PATIENCE_S = 1 / 20, 2.0
 # A loop that reads a still clock so often, for a wall second, is waiting for it to move.
 _SPIN_READS = 30
 
@@ -41,6 +42,8 @@ class Timekeeper:
         # One item for each request that is being answered.
         self._working: list[None] = []
         self._still = (0, 0, 0.0)
+        # How often a sleeper has moved the clock.
+        self._jumps = 0
 
     def begin_work(self) -> None:
         self._working.append(None)
@@ -71,21 +74,25 @@ class Timekeeper:
         self._wakings.append(wake_us)
         try:
             with self.resting():
-                self._wait(server, wake_us, check, _wall_s() + min(duration_us / 1e6, _PATIENCE_S))
+                self._wait(server, wake_us, check)
         finally:
             self._wakings.remove(wake_us)
 
-    def _wait(self, server: Server, wake_us: int, check: Callable[[], None], by_s: float) -> None:
-        pause_s = _POLL_S
+    def _wait(self, server: Server, wake_us: int, check: Callable[[], None]) -> None:
+        pause_s, jumps, by_s = _POLL_S, None, 0.0
         while (now_us := server.clock.read().time_us) < wake_us:
+            if jumps != self._jumps:
+                left_s = (wake_us - now_us) / SECOND
+                patience_s = min(left_s, max(_PATIENCE_S, left_s * _PATIENCE_SHARE))
+                jumps, by_s = self._jumps, _wall_s() + patience_s
             with self._lock:
                 if wake_us == min(self._wakings) and (self.is_idle() or _wall_s() > by_s):
                     check()
                     self.meet_deadlines(server)
                     next_us = min([wake_us, *(deadline.due_us for deadline in self._deadlines)])
                     if _advance(server, server.clock.read().time_us, next_us) > now_us:
+                        self._jumps += 1
                         self.meet_deadlines(server)
-                        by_s = _wall_s() + _PATIENCE_S
                         continue
             check()
             time.sleep(pause_s)

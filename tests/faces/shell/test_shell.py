@@ -76,6 +76,15 @@ def test_sleeps_in_parallel_share_the_clock(either):
     assert told == ["woke 10", "woke 20", "woke 30", "30", "code 124", "330", "390", "-6810"]
 
 
+def test_a_watchdog_does_not_fire_on_a_script_that_works_for_some_seconds(shell):
+    script = """
+        (sleep 1h; echo fired) & watchdog=$!
+        SECONDS=0; while ((SECONDS < 4)); do :; done
+        date +%s; kill $watchdog
+    """
+    assert shell(script) == f"{START_S}\n"
+
+
 def test_timeout_ends_a_hung_query_in_simulated_time(shell):
     shell.npu.ok("inject smi-hang -i 0")
     assert shell("timeout 200 npu-smi info || echo $?; date +%s").split() == [
