@@ -80,7 +80,7 @@ class Cluster:
             thread = stack.enter_context(ThreadPoolExecutor(1))
             task = self._loop.create_task(self._serve(lambda pid: tell(b" %d" % pid)))
             self._ended = thread.submit(self._loop.run_until_complete, task)
-            stack.callback(self._loop.call_soon_threadsafe, task.cancel)
+            stack.callback(lambda: self._loop.call_soon_threadsafe(task.cancel))
             self._result(self._is_up)
             yield
 

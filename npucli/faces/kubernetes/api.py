@@ -87,7 +87,8 @@ def _reason(body: str) -> str:
 
 
 @asynccontextmanager
-async def connected(setup: Setup) -> AsyncIterator[Api]:
+async def connected(setup: Setup, key_folder: str | None = None) -> AsyncIterator[Api]:
+    """The library unpacks keys into files, and removes them at exit. One that is killed cannot."""
     settings = client.Configuration()
     # A proxy in the environment is for other hosts than our own.
     settings.trust_env = setup.is_joined
@@ -96,7 +97,7 @@ async def connected(setup: Setup) -> AsyncIterator[Api]:
             setup.kubeconfig,
             client_configuration=settings,
             persist_config=False,
-            temp_file_path=setup.folder,
+            temp_file_path=key_folder,
         )
         library = client.ApiClient(settings)
     # The library lets through whatever a file of another shape runs into.

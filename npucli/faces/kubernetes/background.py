@@ -26,9 +26,9 @@ async def _report(api: Api, agent: Agent, setup: Setup) -> Report:
     except ApiError as error:
         is_current, problem = False, str(error)
     nodes = [agent.mirrors.node(name) for name in agent.numbers]
-    ready = [node.metadata.name for node in nodes if node and node.is_ready]
-    if setup.is_joined and is_current and ready:
-        unreachable = await joining.why_unreachable(api, setup, ready[0])
+    ready = [node for node in nodes if node and node.is_ready]
+    if setup.is_joined and is_current:
+        unreachable = await joining.why_unreachable(api)
     return Report(
         nodes=len(nodes),
         nodes_ready=len(ready),

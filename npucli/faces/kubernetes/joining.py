@@ -1,17 +1,20 @@
 """What is particular to a cluster that is somebody else's: heartbeats, reach, and leaving."""
 
 import asyncio
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
+
+import msgspec
 
 from npucli.errors import StateError
 from npucli.faces.kubernetes.api import Api, ApiError, connected, items_of
 from npucli.faces.kubernetes.mirrors import Mirrors
 from npucli.faces.kubernetes.node.device_info import CONFIG_MAPS, EVENTS
 from npucli.faces.kubernetes.node.node_object import NODES
-from npucli.faces.kubernetes.objects import Json, Object
+from npucli.faces.kubernetes.objects import ConfigMap, Json, Object
 from npucli.faces.kubernetes.plane.programs import LOOPBACK
 from npucli.faces.kubernetes.setup import Setup
 
@@ -20,7 +23,6 @@ _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _HEARTBEAT_S = 25.0
 # In place of our address, for an API server on another machine. It shows in kubectl's error.
 _NOWHERE = "simulated-node-has-no-logs-or-exec-from-here.invalid"
-_UNREACHABLE = "That API server cannot reach our kubelet, which listens on this machine's loopback"
 
 
 def once(setup: Setup, work: Callable[[Api, Setup], Awaitable[None]]) -> None:
@@ -41,19 +43,34 @@ async def check(api: Api, setup: Setup) -> None:
     await api.call("POST", NODES, {"metadata": {"generateName": setup.prefix}}, dryRun="All")
 
 
-def address_for(api: Api) -> str:
-    """An API server elsewhere would take 127.0.0.1 for its own machine."""
-    return LOOPBACK if urlsplit(api.url).hostname in (LOOPBACK, "localhost", "::1") else _NOWHERE
+async def address_for(api: Api) -> str:
+    """Ours, if the API server is on this machine. Elsewhere it would take 127.0.0.1 for its own."""
+    with suppress(ApiError, OSError, LookupError):
+        told = msgspec.json.decode(await api.call("GET", "/api"))["serverAddressByClientCIDRs"][0]
+        hosts = (urlsplit(url).hostname for url in (api.url, f"//{told['serverAddress']}"))
+        # Only an address of this machine can be bound. Nothing is sent.
+        for host in hosts:
+            family, kind, _, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM)[0]
+            with socket.socket(family, kind) as probe:
+                probe.bind(address)
+        return LOOPBACK
+    return _NOWHERE
 
 
-async def why_unreachable(api: Api, setup: Setup, node: str) -> str | None:
-    if address_for(api) == _NOWHERE:
-        return f"{_UNREACHABLE}."
-    try:
-        answer = await api.call("GET", f"{NODES}/{node}/proxy/healthz")
-    except ApiError as error:
-        return f"{_UNREACHABLE}, or has no client certificate for it ({error})."
-    return None if answer.decode() == setup.world_id else f"{_UNREACHABLE}."
+async def client_authority(api: Api) -> str | None:
+    """The certificate by which the cluster knows its clients, and a kubelet its API server."""
+    with suppress(ApiError):
+        body = await api.call("GET", f"{CONFIG_MAPS}/extension-apiserver-authentication")
+        return msgspec.json.decode(body, type=ConfigMap).data.get("client-ca-file")
+    return None
+
+
+async def why_unreachable(api: Api) -> str | None:
+    if await address_for(api) == _NOWHERE:
+        return "That API server is on another machine, and our kubelet listens only on loopback."
+    if not await client_authority(api):
+        return "That cluster has no client authority, so our kubelet cannot tell who calls it."
+    return None
 
 
 async def send_heartbeats(api: Api, setup: Setup, mirrors: Mirrors) -> None:

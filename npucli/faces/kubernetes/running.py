@@ -14,6 +14,7 @@ from npucli.faces.kubernetes.node.checkpoint import checkpoint_of
 from npucli.faces.kubernetes.node.containers import Tenant
 from npucli.faces.kubernetes.node.node_object import Endpoint, outage_of
 from npucli.faces.kubernetes.plane.processes import Tie
+from npucli.faces.kubernetes.plane.programs import LOOPBACK
 from npucli.faces.kubernetes.plane.supervision import Plane
 from npucli.faces.kubernetes.setup import CALLER, Setup
 from npucli.server import LocalServer
@@ -28,11 +29,12 @@ async def takes_pods(api: Api) -> bool:
 async def running(setup: Setup, tie: Tie | None = None) -> AsyncIterator[tuple[Api, Agent]]:
     """The control plane's programs outlive the block."""
     with LocalServer(setup.state, caller=CALLER) as server:
-        async with connected(setup) as api, asyncio.TaskGroup() as tasks:
+        async with connected(setup, setup.folder) as api, asyncio.TaskGroup() as tasks:
             if not setup.is_joined:
                 await (plane := Plane(api, setup, tie)).start()
+            address = await joining.address_for(api) if setup.is_joined else LOOPBACK
             async with serving(server, api, setup, lambda *pod: _find(server, agent, *pod)) as port:
-                agent = Agent(server, api, setup, Endpoint(joining.address_for(api), port))
+                agent = Agent(server, api, setup, Endpoint(address, port))
                 upkeep = (
                     joining.send_heartbeats(api, setup, agent.mirrors)
                     if setup.is_joined

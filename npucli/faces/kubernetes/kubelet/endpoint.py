@@ -3,17 +3,16 @@
 import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import msgspec
 from aiohttp import web
 
 from npucli.errors import NpuError
 from npucli.faces.kubernetes.api import Api, ApiError
+from npucli.faces.kubernetes.joining import client_authority
 from npucli.faces.kubernetes.kubelet import commands, logs
 from npucli.faces.kubernetes.node.containers import Tenant
-from npucli.faces.kubernetes.node.device_info import CONFIG_MAPS
-from npucli.faces.kubernetes.objects import ConfigMap
 from npucli.faces.kubernetes.plane.programs import LOOPBACK
 from npucli.faces.kubernetes.setup import Setup
 from npucli.server import LocalServer
@@ -33,10 +32,7 @@ async def _context(api: Api, setup: Setup) -> ssl.SSLContext:
     context.verify_mode = ssl.CERT_REQUIRED
     if not setup.is_joined:
         context.load_verify_locations(os.path.join(setup.folder, "ca.crt"))
-        return context
-    with suppress(ApiError, KeyError, ssl.SSLError):
-        body = await api.call("GET", f"{CONFIG_MAPS}/extension-apiserver-authentication")
-        authority = msgspec.json.decode(body, type=ConfigMap).data["client-ca-file"]
+    elif authority := await client_authority(api):
         context.load_verify_locations(cadata=authority)
     return context
 
@@ -68,9 +64,6 @@ async def serving(server: LocalServer, api: Api, setup: Setup, find: Finder) -> 
     def tenant_of(request: web.Request) -> Tenant:
         return find(request.match_info["namespace"], request.match_info["pod"])
 
-    async def health(request: web.Request) -> web.StreamResponse:
-        return web.Response(text=setup.world_id)
-
     async def log(request: web.Request) -> web.StreamResponse:
         return await logs.answer(request, server, lambda: tenant_of(request))
 
@@ -81,7 +74,6 @@ async def serving(server: LocalServer, api: Api, setup: Setup, find: Finder) -> 
         raise web.HTTPBadRequest(text="This node is simulated: it serves only logs and exec.")
 
     application = web.Application(middlewares=[guard])
-    application.router.add_get("/healthz", health)
     application.router.add_get(f"/containerLogs/{_CONTAINER}", log)
     application.router.add_route("*", f"/exec/{_CONTAINER}", command)
     application.router.add_route("*", "/{rest:.*}", other)
