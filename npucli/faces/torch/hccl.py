@@ -21,7 +21,7 @@ from npucli.compiler.codegen.bus import Misses
 from npucli.compiler.codegen.estimate import Cost
 from npucli.compiler.kernels import Kernel
 from npucli.errors import NpuError
-from npucli.faces.torch import failures, session
+from npucli.faces.torch import failures, generators, session
 from npucli.faces.torch.aten import KEY, overload_of
 from npucli.faces.torch.device import Device
 from npucli.faces.torch.native import hidden
@@ -29,7 +29,7 @@ from npucli.faces.torch.operands import Operands, tensors_in
 from npucli.faces.torch.session import Session
 from npucli.faces.torch.valueless import lacks_values
 from npucli.interconnect.collectives import Kind, exchange, send_us
-from npucli.interconnect.links import Fabric
+from npucli.interconnect.links import ONE_NODE, Fabric
 from npucli.ops.work import Collective
 
 # HCCL's own default for HCCL_EXEC_TIMEOUT.
@@ -52,6 +52,7 @@ _POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
 class _Rank:
     # Infinite if its device has failed.
     arrival_us: float
+    node: float
     device: float
     link_rate: float
 
@@ -59,8 +60,8 @@ class _Rank:
 class _Group:
     """The ranks of a process group, joined for CPU tensors."""
 
-    def __init__(self, group: dist.ProcessGroup) -> None:
-        self.name = group.group_name
+    def __init__(self, group: dist.ProcessGroup, node: int) -> None:
+        self.name, self.node = group.group_name, node
         self.on_host = dist.ProcessGroup(group.get_group_store(), group.rank(), group.size())
         kind, gloo = dist.ProcessGroup.BackendType.GLOO, group._get_backend(torch.device("npu"))
         self.on_host._register_backend(torch.device("cpu"), kind, gloo)
@@ -68,13 +69,14 @@ class _Group:
         self.is_broken = False
 
     def tell(self, own: _Rank) -> tuple[dist.Work, torch.Tensor]:
-        table = torch.zeros(self.on_host.size(), 3, dtype=torch.float64, device="cpu")
+        table = torch.zeros(self.on_host.size(), 4, dtype=torch.float64, device="cpu")
         table[self.on_host.rank()] = table.new_tensor(astuple(own))
         return self.on_host.allreduce([table]), table
 
     def meet(self, now: Session, device: Device, collective: str) -> list[_Rank]:
         context = device.context
-        own = _Rank(now.stream_end_us(device), context.device, context.conditions.link_rate)
+        link_rate = context.conditions.link_rate
+        own = _Rank(now.stream_end_us(device), self.node, context.device, link_rate)
         work, table = self.tell(own)
         try:
             work.wait(timedelta(seconds=_timeout_s()))
@@ -101,7 +103,7 @@ def _abandon_groups(now: Session) -> None:
     for group in _groups.values():
         if not group.is_broken:
             group.is_broken = True
-            now.on_close.append(partial(_linger, group.tell(_Rank(torch.inf, 0, 0))[0]))
+            now.on_close.append(partial(_linger, group.tell(_Rank(torch.inf, 0, 0, 0))[0]))
 
 
 def _linger(work: dist.Work) -> None:
@@ -121,6 +123,7 @@ def _create(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist
     backend = dist.ProcessGroupGloo(store, rank, size, options)
     if not dist.is_initialized():
         session.current().leads = rank == 0
+        generators.serve_dtensor()
     return backend
 
 
@@ -128,9 +131,12 @@ def _kernel(name: str, *args: Any, **kwargs: Any) -> Any:
     operands, now, overload = Operands(), session.current(), overload_of(f"c10d::{name}")
     place = [each.name for each in overload._schema.arguments].index("process_group")
     if (given := dist.ProcessGroup.unbox(args[place])) not in _groups:
-        _groups[given] = _Group(given)
+        _groups[given] = _Group(given, now.server.devices.info().server.node_number)
         now.on_failure.append(partial(_abandon_groups, now))
     group, lowered = _groups[given], [operands.lower(each) for each in args[:place]]
+    if "_base_" in name and "alltoall" not in name:
+        # HCCL counts elements, and gloo would also compare shapes.
+        lowered = [view.view(-1) for view in lowered]
     run = partial(overload, *lowered, group.on_host.boxed(), *args[place + 1 :], **kwargs)
     size_bytes = max(sum(t.nbytes for t in tensors_in(each)) for each in lowered)
     now.prepare(device := now.device(operands.index()))
@@ -138,13 +144,13 @@ def _kernel(name: str, *args: Any, **kwargs: Any) -> Any:
         now.occupy(device, "link", send_us(size_bytes, device.chip, Fabric.typical(device.chip, 2)))
         return run()
 
-    label = "".join(word.capitalize() for word in _KINDS[name].split("_"))
+    label = _label(_KINDS[name])
     ranks = group.meet(now, device, label)
     try:
         if now.wishes.values or not any(map(lacks_values, operands.views)):
             found = run()
             dist.Work.unbox(found[-1] if isinstance(found, tuple) else found).wait()
-        _charge(now, device, ranks, _KINDS[name], size_bytes, label)
+        _charge(now, device, group.node, ranks, _KINDS[name], size_bytes)
     except (NpuError, RuntimeError) as error:
         # A link is down, or a rank has died meanwhile.
         if isinstance(error, RuntimeError) and "gloo/transport" not in str(error):
@@ -159,10 +165,14 @@ def _kernel(name: str, *args: Any, **kwargs: Any) -> Any:
     return (args[0], work) if len(overload._schema.returns) > 1 else work
 
 
+def _label(kind: Kind) -> str:
+    return "".join(word.capitalize() for word in kind.split("_"))
+
+
 def _charge(
-    now: Session, device: Device, ranks: list[_Rank], kind: Kind, size_bytes: int, label: str
+    now: Session, device: Device, node: int, ranks: list[_Rank], kind: Kind, size_bytes: int
 ) -> None:
-    devices = [int(rank.device) for rank in ranks]
+    devices = [int(rank.device) for rank in ranks if rank.node == node]
     if len(set(devices)) < len(devices):
         raise RuntimeError(
             f"HCCL function error: error code is 1. The ranks are on devices {devices}, and each "
@@ -170,16 +180,21 @@ def _charge(
         )
     if (key := ("fabric", *devices, *(rank.link_rate for rank in ranks))) not in device.known:
         device.known[key] = Fabric.of(device.chip, now.server.devices.topology(), devices)
-    cost = exchange(kind, size_bytes, device.chip, device.known[key])
+    nodes, network = sorted({str(int(rank.node)) for rank in ranks}), ONE_NODE
+    if nodes[1:]:
+        network = now.server.on(",".join(nodes)).fabric.network(devices)
+    cost = exchange(kind, size_bytes, device.chip, device.known[key], network=network)
     start_us = now.occupy(device, "link", cost.time_us, max(rank.arrival_us for rank in ranks))
     work = Collective(kind=kind, size_bytes=size_bytes)
     plan = Plan(work=work, conditions=device.timeline.conditions)
     entry = Scheduled(start_us, plan, Misses(0, 0), Cost(time_us=cost.time_us), cost.algorithm)
-    now.announce(device, Kernel(f"hcom_{kind}", label, work, (), ()), entry)
+    now.announce(device, Kernel(f"hcom_{kind}", _label(kind), work, (), ()), entry)
 
 
 def register(c10d: torch.library.Library) -> None:
     dist.Backend.register_backend("hccl", _create, devices=["npu"])
+    # What a rank does about a new group that leaves it out.
+    dist.ProcessGroupGloo.perform_nocolor_split = lambda backend, device: None
     dist.is_hccl_available = lambda: True
     for name in (*_KINDS, *_POINT_TO_POINT):
         c10d.impl(name, hidden(partial(_kernel, name)), KEY, allow_override=True)

@@ -109,3 +109,26 @@ def test_experts_by_permuting_and_a_grouped_product(torch, torch_npu):
         return torch.einsum("th,tkho,tk->to", x, weights[chosen], shares)
 
     assert_same(torch, fused, formula, (4, 6), (3, 6, 5), (4, 2))
+
+
+def test_inference_attention_sees_only_the_keys_that_each_sequence_has(torch, torch_npu):
+    q, k, v = torch.randn(2, 4, 1, 8), torch.randn(2, 2, 6, 8), torch.randn(2, 2, 6, 8)
+    options = {"num_heads": 4, "num_key_value_heads": 2, "input_layout": "BNSD", "scale": 0.3}
+    found, _ = torch_npu.npu_fused_infer_attention_score(
+        q.npu(), k.npu(), v.npu(), actual_seq_lengths_kv=[3, 6], **options
+    )
+    seen = torch.arange(6) < torch.tensor([3, 6]).view(2, 1, 1, 1)
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    torch.testing.assert_close(found.cpu(), sdpa(q, k, v, seen, scale=0.3, enable_gqa=True))
+
+
+def test_a_product_in_int8_is_near_the_exact_one(torch, torch_npu):
+    x, weight = torch.randn(4, 64), torch.randn(8, 64)
+    (rows, row_scales), (columns, scales) = map(
+        torch_npu.npu_dynamic_quant, (x.npu(), weight.npu())
+    )
+    found = torch_npu.npu_quant_matmul(
+        rows, columns.T, scales, pertoken_scale=row_scales, output_dtype=torch.float16
+    )
+    assert (rows.dtype, rows.abs().amax(1).tolist()) == (torch.int8, [127] * 4)
+    torch.testing.assert_close(found.cpu().float(), x @ weight.T, rtol=0, atol=0.3)

@@ -41,3 +41,12 @@ def test_collectives_give_their_values_and_their_times(command, torch, tmp_path,
         "ReduceScatter",
         "AllToAll",
     ]
+
+
+def test_ranks_on_two_nodes_meet_over_their_ports(command, torchrun):
+    command.ok("init --nodes 2 --clock manual --yes")
+    done = torchrun("two_nodes.py")
+    rows = [tuple(map(float, line.split())) for line in done.stdout.splitlines()]
+    # Each sends 64 MiB in all, through a port of 200 Gbit/s.
+    assert rows == [(2, pytest.approx(2**26 / 25e6, rel=0.3))] * 2, done.stderr
+    assert "error code is 507048" in done.stderr

@@ -1,6 +1,7 @@
 """`npu run SCRIPT.py` and `npu profile SCRIPT.py`."""
 
 import json
+import sys
 
 import pytest
 
@@ -70,6 +71,14 @@ def test_a_run_ends_with_the_status_of_the_script_or_of_its_device(command, scri
     assert command.fails(3, "run", script("exit(3)"))["code"] == "script_failed"
     error = command.fails(4, "run", script("import torch; torch.empty(1 << 36, device='npu')"))
     assert "Tried to allocate 256.00 GiB" in error["message"]
+
+
+def test_a_script_runs_in_a_shell_on_the_node(command, script):
+    name = script("import torch; x = torch.ones(9).npu(3); print(x.sum())")
+    if command.json("doctor")["checks"][-2]["result"] != "pass":
+        pytest.skip("needs bubblewrap: `source .ci/steps/bubblewrap.sh`")
+    output, errors = command.spawn("shell --", sys.executable, name).communicate()
+    assert output == "tensor(9., device='npu:3')\n", errors
 
 
 def test_a_7b_llama_is_sized_in_under_a_gigabyte(command, tmp_path):

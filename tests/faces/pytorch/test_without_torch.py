@@ -22,6 +22,19 @@ def test_an_untested_pytorch_is_named_at_the_import(npu, tmp_path, monkeypatch):
     assert "tested with PyTorch 2.13 only, and this is 2.5.1" in errors
 
 
+def test_a_missing_compiler_is_named_with_the_next_step(npu, tmp_path, monkeypatch):
+    (record := tmp_path / "torch-2.13.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: torch\nVersion: 2.13.0\n")
+    (script := tmp_path / "train.py").write_text("import torch_npu")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    [check] = [each for each in npu.json("doctor")["checks"] if each["name"] == "pytorch"]
+    error = npu("run --json", script).json["error"]
+    assert (check["result"], error["message"]) == ("warn", check["detail"])
+    assert "no C++ compiler" in error["message"] and "Install g++" in check["fix"]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
