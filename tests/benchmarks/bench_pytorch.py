@@ -56,9 +56,11 @@ def measure(folder):
     work = training(torch, pixel_values=torch.rand(4, 3, 224, 224), labels=torch.arange(4) % 2)
     yield compare("a training step: ResNet-50, 4 images", resnet, work, 1.3, 5)
 
-    def adding(model, device):
-        return lambda: [model.bias.detach() + 1 for _ in range(1000)]
-
-    yield compare("1,000 additions of 4 numbers", torch.nn.Linear(4, 4), adding, None, 21)
+    # Here the arithmetic is next to nothing, and the cost of each operator's bookkeeping shows.
+    config = transformers.GPT2Config(n_layer=4, n_embd=128, n_head=4, vocab_size=1000)
+    tiny = transformers.GPT2LMHeadModel(config).eval()
+    yield compare("generate: a GPT of 1 M parameters", tiny, generating, None, 5)
+    work = training(torch, input_ids=tokens, labels=tokens)
+    yield compare("a training step: the same", tiny, work, None, 5)
     sizing = [NPU, "profile", "--no-values", "--no-history", SCRIPTS / "llama_step.py"]
     yield Figure("a step of a 7 B Llama without values", peak_megabytes(sizing), 1000, "MB")

@@ -79,7 +79,7 @@ def a_compiled_function_with_a_break(torch, device):
 @recipe
 def checkpoints_with_map_location(torch, device):
     torch.save(torch.randn(3).to(device), file := io.BytesIO())
-    for where in (None, device, torch.device(device, 0), {f"{device}:0": "cpu"}):
+    for where in (None, device, torch.device(device), {f"{device}:0": "cpu"}):
         yield torch.load(io.BytesIO(file.getvalue()), map_location=where)
 
 

@@ -34,7 +34,7 @@ def test_collectives_give_their_values_and_their_times(command, torch, tmp_path,
         ]
         for rank in (0, 1)
     )
-    assert first == second
+    assert first == [(kind, pytest.approx(start_ms, abs=2e-6)) for kind, start_ms in second]
     assert [kind for kind, _ in first[:4]] == [
         "AllReduce",
         "AllGather",

@@ -1,6 +1,7 @@
 """`npu run SCRIPT.py` and `npu profile SCRIPT.py`."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -8,7 +9,9 @@ import pytest
 from npucli.units import GIB
 from tests.benchmarks.harness import peak_megabytes
 from tests.faces.pytorch.conftest import SCRIPTS
-from tests.support import NPU
+from tests.faces.shell.nodes import require_sandbox
+from tests.support import NPU, ROOT, shell_environment
+from tests.test_docs import blocks
 
 pytestmark = [pytest.mark.external, pytest.mark.usefixtures("torch")]
 
@@ -75,10 +78,18 @@ def test_a_run_ends_with_the_status_of_the_script_or_of_its_device(command, scri
 
 def test_a_script_runs_in_a_shell_on_the_node(command, script):
     name = script("import torch; x = torch.ones(9).npu(3); print(x.sum())")
-    if command.json("doctor")["checks"][-2]["result"] != "pass":
-        pytest.skip("needs bubblewrap: `source .ci/steps/bubblewrap.sh`")
+    require_sandbox()
     output, errors = command.spawn("shell --", sys.executable, name).communicate()
     assert output == "tensor(9., device='npu:3')\n", errors
+
+
+def test_the_manual_s_example_runs(script):
+    page = ROOT / "docs" / "pytorch.md"
+    script(blocks(page, "py")[0])
+    done = subprocess.run(
+        ["bash", "-ec", *blocks(page, "bash")], env=shell_environment(), capture_output=True
+    )
+    assert done.returncode == 0 and b"train.py:7" in done.stdout, done.stderr
 
 
 def test_a_7b_llama_is_sized_in_under_a_gigabyte(command, tmp_path):

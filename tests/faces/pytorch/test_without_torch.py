@@ -30,7 +30,7 @@ def test_a_missing_compiler_is_named_with_the_next_step(npu, tmp_path, monkeypat
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     [check] = [each for each in npu.json("doctor")["checks"] if each["name"] == "pytorch"]
-    error = npu("run --json", script).json["error"]
+    error = npu.fails(3, "run", script)
     assert (check["result"], error["message"]) == ("warn", check["detail"])
     assert "no C++ compiler" in error["message"] and "Install g++" in check["fix"]
 
