@@ -41,7 +41,7 @@ def _answer(question: Question, index: int, first: int, second: int) -> float | 
         case Question.STREAM_END:
             return now.stream_end_us(device, first) * 1e3
         case Question.HOLD_STREAM:
-            device.timeline.streams_us[first] = max(device.timeline.streams_us[first], second / 1e3)
+            now.hold(device, second / 1e3, first)
         case Question.REACHED:
             return now.has_reached(first / 1e3)
         case Question.WAIT:

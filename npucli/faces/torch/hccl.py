@@ -6,6 +6,7 @@ when the last has, and takes as long as the links between their devices need.
 
 import os
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from datetime import timedelta
@@ -45,7 +46,9 @@ _KINDS: dict[str, Kind] = {
     "broadcast_": "broadcast",
     "reduce_": "reduce",
 }
-_POINT_TO_POINT = ("send", "recv_", "recv_any_source_")
+_POINT_TO_POINT = ("send", "recv_")
+# Before each message, its sender says under this tag when it will have arrived.
+_ARRIVAL_TAG = (1 << 31) - 1
 
 
 @dataclass(frozen=True)
@@ -67,11 +70,17 @@ class _Group:
         self.on_host._register_backend(torch.device("cpu"), kind, gloo)
         self.on_host._set_default_backend(kind)
         self.is_broken = False
+        # Gloo drops a transfer that nobody holds.
+        self.under_way: set[object] = set()
 
     def tell(self, own: _Rank) -> tuple[dist.Work, torch.Tensor]:
         table = torch.zeros(self.on_host.size(), 4, dtype=torch.float64, device="cpu")
         table[self.on_host.rank()] = table.new_tensor(astuple(own))
         return self.on_host.allreduce([table]), table
+
+    def announce(self, peer: int, arrival_us: float) -> dist.Work:
+        arrival = torch.tensor([arrival_us], dtype=torch.float64, device="cpu")
+        return self.on_host.send([arrival], peer, _ARRIVAL_TAG)
 
     def meet(self, now: Session, device: Device, collective: str) -> list[_Rank]:
         context = device.context
@@ -95,6 +104,34 @@ class _Group:
         now.halt(device, failures.timed_out(collective, self.name, peer))
 
 
+class _Transfer(dist.Work):
+    """A send or a receive. Waiting for it holds the stream until the data has arrived."""
+
+    def __init__(
+        self, group: _Group, device: Device, peer: int, parts: list[Any], arrival: torch.Tensor
+    ) -> None:
+        super().__init__()
+        self._group, self._device, self._peer = group, device, peer
+        self._parts, self._arrival = parts, arrival
+        group.under_way.add(self)
+
+    def is_completed(self) -> bool:
+        return not self._parts
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        now = session.current()
+        while self._parts:
+            try:
+                self._parts.pop(0).wait(timeout or timedelta(seconds=_timeout_s()))
+            except RuntimeError:
+                self._arrival.fill_(torch.inf)
+            if self._arrival.isinf():
+                self._group.time_out(now, self._device, "SendRecv", self._peer)
+        self._group.under_way.discard(self)
+        now.hold(self._device, self._arrival.item())
+        return True
+
+
 _groups: weakref.WeakKeyDictionary[dist.ProcessGroup, _Group] = weakref.WeakKeyDictionary()
 
 
@@ -104,6 +141,9 @@ def _abandon_groups(now: Session) -> None:
         if not group.is_broken:
             group.is_broken = True
             now.on_close.append(partial(_linger, group.tell(_Rank(torch.inf, 0, 0, 0))[0]))
+            for peer in set(range(group.on_host.size())) - {group.on_host.rank()}:
+                with suppress(RuntimeError):  # It has gone already.
+                    group.under_way.add(group.announce(peer, torch.inf))
 
 
 def _linger(work: dist.Work) -> None:
@@ -141,8 +181,7 @@ def _kernel(name: str, *args: Any, **kwargs: Any) -> Any:
     size_bytes = max(sum(t.nbytes for t in tensors_in(each)) for each in lowered)
     now.prepare(device := now.device(operands.index()))
     if name in _POINT_TO_POINT:
-        now.occupy(device, "link", send_us(size_bytes, device.chip, Fabric.typical(device.chip, 2)))
-        return run()
+        return _transfer(now, device, group, name, args[place + 1], size_bytes, run).boxed()
 
     label = _label(_KINDS[name])
     ranks = group.meet(now, device, label)
@@ -163,6 +202,32 @@ def _kernel(name: str, *args: Any, **kwargs: Any) -> Any:
     future.set_result(tensors_in(args[0]))
     work = _create_work_from_future(future).boxed()
     return (args[0], work) if len(overload._schema.returns) > 1 else work
+
+
+def _transfer(
+    now: Session,
+    device: Device,
+    group: _Group,
+    name: str,
+    peer: int,
+    size_bytes: int,
+    run: Callable[[], Any],
+) -> _Transfer:
+    arrival = torch.zeros(1, dtype=torch.float64, device="cpu")
+    # A pair may not wait for the whole group to say where its ranks are.
+    time_us = send_us(size_bytes, device.chip, Fabric.typical(device.chip, 2))
+    if name == "send":
+        arrival.fill_(now.occupy(device, "link", time_us) + time_us)
+    try:
+        if name == "send":
+            notice = group.announce(peer, arrival.item())
+        else:
+            notice = group.on_host.recv([arrival], peer, _ARRIVAL_TAG)
+        return _Transfer(group, device, peer, [notice, dist.Work.unbox(run())], arrival)
+    except RuntimeError as error:
+        if "gloo/transport" not in str(error):
+            raise
+    group.time_out(now, device, "SendRecv", peer)
 
 
 def _label(kind: Kind) -> str:
@@ -191,10 +256,15 @@ def _charge(
     now.announce(device, Kernel(f"hcom_{kind}", _label(kind), work, (), ()), entry)
 
 
+def _refuse_any_source(*args: Any) -> NoReturn:
+    raise NotImplementedError("A receive from any rank is not simulated: give src.")
+
+
 def register(c10d: torch.library.Library) -> None:
     dist.Backend.register_backend("hccl", _create, devices=["npu"])
     # What a rank does about a new group that leaves it out.
     dist.ProcessGroupGloo.perform_nocolor_split = lambda backend, device: None
     dist.is_hccl_available = lambda: True
+    c10d.impl("recv_any_source_", _refuse_any_source, KEY, allow_override=True)
     for name in (*_KINDS, *_POINT_TO_POINT):
         c10d.impl(name, hidden(partial(_kernel, name)), KEY, allow_override=True)

@@ -194,6 +194,11 @@ class Session:
         stream = native.current_stream(device.index) if stream is None else stream
         return max(self.host_us, device.timeline.streams_us[stream])
 
+    def hold(self, device: Device, until_us: float, stream: int | None = None) -> None:
+        """Let no more work start on a stream before then."""
+        stream = native.current_stream(device.index) if stream is None else stream
+        device.timeline.streams_us[stream] = max(device.timeline.streams_us[stream], until_us)
+
     def wait(self, operator: str, until_us: float) -> None:
         with self.lock:
             for observer in self.observers:

@@ -66,7 +66,7 @@ def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
     if to and origin:
         time_us = _across_us(now, origin, to, target.nbytes)
         end_us = now.occupy(origin, "link", time_us, now.stream_end_us(to)) + time_us
-        to.timeline.streams_us[native.current_stream(to.index)] = end_us
+        now.hold(to, end_us)
     else:
         time_us = device.context.copy_time_us((target if to else source).nbytes)
         end_us = now.occupy(device, "upload" if to else "download", time_us) + time_us

@@ -50,3 +50,10 @@ def test_ranks_on_two_nodes_meet_over_their_ports(command, torchrun):
     # Each sends 64 MiB in all, through a port of 200 Gbit/s.
     assert rows == [(2, pytest.approx(2**26 / 25e6, rel=0.3))] * 2, done.stderr
     assert "error code is 507048" in done.stderr
+
+
+def test_a_receiver_waits_for_its_sender_and_times_out_when_that_fails(torchrun):
+    done = torchrun("pipeline.py")
+    first_ms, second_ms = map(float, done.stdout.split())
+    assert first_ms == pytest.approx(second_ms, abs=0.02)
+    assert set(re.findall(r"error code is (\d+)", done.stderr)) == {"507014", "507048"}
