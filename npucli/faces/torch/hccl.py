@@ -85,7 +85,7 @@ class _Group:
     def meet(self, now: Session, device: Device, collective: str) -> list[_Rank]:
         context = device.context
         link_rate = context.conditions.link_rate
-        own = _Rank(now.stream_end_us(device), self.node, context.device, link_rate)
+        own = _Rank(now.next_start_us(device), self.node, context.device, link_rate)
         work, table = self.tell(own)
         try:
             work.wait(timedelta(seconds=_timeout_s()))
@@ -227,7 +227,7 @@ def _transfer(
     except RuntimeError as error:
         if "gloo/transport" not in str(error):
             raise
-    group.time_out(now, device, "SendRecv", peer)
+    return group.time_out(now, device, "SendRecv", peer)
 
 
 def _label(kind: Kind) -> str:

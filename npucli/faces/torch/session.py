@@ -194,6 +194,10 @@ class Session:
         stream = native.current_stream(device.index) if stream is None else stream
         return max(self.host_us, device.timeline.streams_us[stream])
 
+    def next_start_us(self, device: Device) -> float:
+        """When what is dispatched now could start."""
+        return max(self.host_us + self._dispatch_us, self.stream_end_us(device))
+
     def hold(self, device: Device, until_us: float, stream: int | None = None) -> None:
         """Let no more work start on a stream before then."""
         stream = native.current_stream(device.index) if stream is None else stream

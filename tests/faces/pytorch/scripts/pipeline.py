@@ -14,6 +14,7 @@ start.record()
 for _ in range(2):
     dist.send(x @ x @ x, 0) if rank else dist.recv(x, 1)
     end.record()
+    end.synchronize()
     print(f"{start.elapsed_time(end)}\n", end="", flush=True)
     if rank:
         subprocess.run(["npu", "inject", "aicore-timeout", "-i", "1"], stdout=2, check=True)
