@@ -141,7 +141,8 @@ def run(
     report = executor.last_run
     assert report is not None
     if source.seeded and not source.graph.bare and files_of(target) and not app.json:
-        app.note(f"note: seeded random data stood in for {', '.join(source.seeded)}.")
+        more = f" and {len(source.seeded) - 8} more" * (len(source.seeded) > 8)
+        app.note(f"note: seeded random data stood in for {', '.join(source.seeded[:8])}{more}.")
     if caveat := borrowed(executor.context.chip):
         app.note(f"note: {caveat}")
     _warn(app, report)

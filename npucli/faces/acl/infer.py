@@ -25,7 +25,8 @@ _MODES = {
     "dymshape": "shape",
 }
 _USUAL_OUTPUT_BYTES = 100000
-DataType = IntEnum("DataType", {t.name: code for code, t in codes.DTYPES.items()})  # type: ignore[misc]
+_TYPE_CODES = {t.name: code for code, t in codes.DTYPES.items()} | {"undefined": codes.UNDEFINED}
+DataType = IntEnum("DataType", _TYPE_CODES)  # type: ignore[misc]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from npucli.errors import NpuError, TaskFailed
 from npucli.faces.acl import codes
 from npucli.faces.acl.memory import AddressSpace
+from npucli.faces.torch.wishes import VARIABLE
 from npucli.runtime.context import Context
 from npucli.runtime.streams import Lane, Stream
 from npucli.server import Server, open_server
@@ -25,6 +26,7 @@ T = TypeVar("T")
 _LOOK_EVERY_S = 0.002
 # The developer kits, whose programs run on the chip's own CPU and share its memory.
 _SHARED_MEMORY_FAMILY = "310B"
+_NOT_REPORTED = "A script's report counts only PyTorch's work. For this, use `npu profile FILE.om`."
 # Handles look like addresses, and so never like a model's id or a device's.
 _handles = itertools.count(0x5500_0000_0000, 0x40)
 
@@ -35,6 +37,8 @@ class Device:
     def __init__(self, server: Server | None, index: int) -> None:
         name = os.path.basename(sys.executable)
         self.index, self.context = index, Context(index, server=server, name=name)
+        if VARIABLE in os.environ:
+            print(f"npu (simulated): {_NOT_REPORTED}", file=sys.stderr)
         self.default_stream = Queue(self, self.context.default_stream)
         # The handle of its default context, and how often `set_device` has asked for that.
         self.default_context = self.holds = 0
