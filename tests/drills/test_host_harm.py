@@ -42,6 +42,7 @@ def cure(server):
         ([stop("npu-exporter", "disable")], "npu-exporter was left disabled"),
         ([cordon], "left drained or cordoned"),
         ([lambda server: server.nodes.drain(), lambda server: server.nodes.uncordon()], "killed"),
+        ([lambda server: server.ports.configure(0, {"address": "192.0.2.99"})], "other addresses"),
         ([power(False)], "left powered off"),
         ([power(False), power(True)], "powered off for a fault that"),
         ([lambda server: server.maintenance.reboot()], "rebooted for a fault that"),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from npucli.drills.grading.timeline import Timeline
 from npucli.drills.scenario.plan import Plan, PlannedFault
 from npucli.drills.scenario.schema import Condition, EndState
+from npucli.node import addressing
 from npucli.node.node import Node
 from npucli.store.documents import WORLD
 from npucli.store.journal import Entry
@@ -73,6 +74,13 @@ def _left_on_devices(timeline: Timeline, node: Node) -> Iterator[str]:
             yield f"the healthy {name} was left out of service"
         if node.driver.link(device).is_shut:
             yield f"the port of the healthy {name} was left shut"
+        if _is_misaddressed(node, device):
+            yield f"the port of the healthy {name} was left with other addresses"
+
+
+def _is_misaddressed(node: Node, device: int) -> bool:
+    planned, now = addressing.planned(node.number, device), node.port_settings(device)
+    return any(now[key] != planned[key] for key in ("address", "netmask", "gateway"))
 
 
 def holds(condition: Condition, timeline: Timeline, plan: Plan, done: Sequence[Entry]) -> bool:

@@ -204,7 +204,8 @@ class Run:
     def is_busy(self) -> bool:
         with suppress(EOFError, ValueError):
             return self.supervisor.ask("is_busy") or self._dispatcher.has_waiting()
-        return False
+        # It is being ended.
+        return True
 
     def follow(self, limit_s: float | None, check: Callable[[], None]) -> int | None:
         """Serve the command until it ends. Gives its exit code, or None at the time limit."""

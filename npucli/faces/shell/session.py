@@ -133,12 +133,11 @@ class Session:
     @contextmanager
     def _running(self, request: Request) -> Iterator[Run]:
         run = Run(self._shared, request, self._layer(request.node))
-        with run.started():
+        # It stays listed until all of its processes have gone.
+        with ExitStack() as listed, run.started():
             self._runs.append(run)
-            try:
-                yield run
-            finally:
-                self._runs.remove(run)
+            listed.callback(self._runs.remove, run)
+            yield run
 
     def _login(
         self, node: str, command: Sequence[str], streams: Sequence[int], check: Callable[[], None]

@@ -85,6 +85,13 @@ def test_a_watchdog_does_not_fire_on_a_script_that_works_for_some_seconds(shell)
     assert shell(script) == f"{START_S}\n"
 
 
+def test_what_is_left_asleep_does_not_move_the_clock(either):
+    for _ in range(3):
+        done = either.run("bash", "-c", "sleep 1h & sleep 1; date +%s >/dev/null")
+        assert (done.returncode, done.stderr) == (0, "")
+    assert either("date +%s") == f"{START_S + 3}\n"
+
+
 def test_timeout_ends_a_hung_query_in_simulated_time(shell):
     shell.npu.ok("inject smi-hang -i 0")
     assert shell("timeout 200 npu-smi info || echo $?; date +%s").split() == [

@@ -82,7 +82,9 @@ class Init:
         return [(p, *row, table.command_line_of(p)) for p, row in found if p not in self._stand_ins]
 
     def is_busy(self) -> bool:
-        return any(state in "RD" for _, state, _ in table.descendants().values())
+        """Also once the command has ended: what it left asleep must not move the clock."""
+        found = table.descendants()
+        return self._command not in found or any(row[1] in "RD" for row in found.values())
 
     def signal(self, pid: int | None, number: int) -> None:
         """Only ever a process that we started, or its offspring. None is the command's group."""

@@ -44,9 +44,8 @@ def lspci(call: Call) -> int:
             if not numbers:
                 cells = [kind, _VENDOR, name or f"Device {ids[1]}"]
                 cells += [_VENDOR, f"Device {subsystem[1]}"] if card else subsystem
-            call.print(
-                '{} "{}" "{}" "{}" -r{:x} "{}" "{}"'.format(slot, *cells[:3], revision, *cells[3:])
-            )
+            quoted = [f'"{cell}"' for cell in cells]
+            call.print(" ".join([slot, *quoted[:3], f"-r{revision:x}", *quoted[3:]]))
             continue
         texts = (
             f"{kind}: {_VENDOR} {name or f'Device {ids[1]}'}",
