@@ -100,7 +100,8 @@ def system_files(node: str, nodes: Sequence[str]) -> dict[str, File]:
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     return {
         "/etc/hostname": lines(node),
-        "/etc/hosts": lines("127.0.0.1 localhost", "::1 localhost", *hosts),
+        # The sandbox has only a loopback, and torchrun connects to the host by its name.
+        "/etc/hosts": lines(f"127.0.0.1 localhost {node}", "::1 localhost", *hosts),
         "/etc/nsswitch.conf": lines("passwd: files", "group: files", "hosts: files dns"),
         "/etc/passwd": lines(
             *(f"{name}:x:{uid}:{uid}::{home}:{shell}" for name, (uid, home) in USERS.items())

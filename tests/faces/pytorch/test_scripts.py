@@ -76,10 +76,14 @@ def test_a_run_ends_with_the_status_of_the_script_or_of_its_device(command, scri
     assert "Tried to allocate 256.00 GiB" in error["message"]
 
 
-def test_a_script_runs_in_a_shell_on_the_node(command, script):
-    name = script("import torch; x = torch.ones(9).npu(3); print(x.sum())")
+def test_torchrun_works_in_a_shell_on_the_node(command, script):
     require_sandbox()
-    output, errors = command.spawn("shell --", sys.executable, name).communicate()
+    name = script(
+        "import torch; torch.distributed.init_process_group('hccl')\n"
+        "torch.distributed.all_reduce(x := torch.ones(9).npu(3)); print(x.sum())"
+    )
+    line = "shell --", sys.executable, "-m", "torch.distributed.run", "--standalone", name
+    output, errors = command.spawn(*line).communicate()
     assert output == "tensor(9., device='npu:3')\n", errors
 
 

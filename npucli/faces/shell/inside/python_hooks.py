@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # These wait for real threads, processes and sockets, or are ours: they stay on wall time.
 _PLUMBING = {"asyncio", "concurrent", "importlib", "multiprocessing", "npucli", "psutil", "queue"}
 _PLUMBING |= {"_frozen_importlib_external", "selectors", "socket", "subprocess", "threading"}
+_PLUMBING |= {"torch"}
 # How many arguments come before the time, which each of these reads for itself if it is left out.
 _FORMATTERS = {"gmtime": 0, "localtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
 _NS = 1_000_000_000
