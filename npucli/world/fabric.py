@@ -81,7 +81,8 @@ class Uplinks:
             return {}
         leaves = {self._topology.place_of("leaf", node) for node in job.nodes}
         tight = (leaf for leaf in leaves if self.share(leaf) < 1)
-        return {leaf: self.left_for(leaf, self._senders(leaf, job)) for leaf in tight}
+        # A job that waits for a node in place of a lost one may have nobody under that leaf.
+        return {leaf: self.left_for(leaf, self._senders(leaf, job) or 1) for leaf in tight}
 
     def _senders(self, leaf: Place, job: Job) -> int:
         world = self._world

@@ -29,7 +29,7 @@ FAULTS = [
         f"{EVENT} UncorrectableEcc PagesRetired WorkStopped",
         "repair card -i 1 --force --yes; isolate --undo -i 1",
     ),
-    ("dirty-fibre", "LightLow", "repair optic -i 1"),
+    ("dirty-fibre", f"{EVENT} LightLow", "repair optic -i 1"),
     ("fw-hang", f"{EVENT} WorkStopped", RESET),
     ("job-crash", "WorkStopped", "info"),
     ("link-degraded", f"{EVENT} LinkDegraded", "repair link -i 1"),

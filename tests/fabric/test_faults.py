@@ -111,6 +111,15 @@ def test_jobs_that_share_a_short_uplink_slow_each_other(make):
     assert fate(npu) == "running"
 
 
+def test_a_job_can_lose_its_only_node_under_a_congested_leaf(make):
+    npu = make(8)
+    npu.ok("inject switch-down --switch spine-0")
+    npu.ok("job start big --nodes 5 --recovery node")
+    npu.ok("nodes drain --node node-4 --yes")
+    assert fate(npu) == "slow"
+    assert "node-4" not in npu.job("big")["nodes"]
+
+
 def test_a_super_pod_hides_dead_ports_until_a_job_leaves_it(blank, tmp_path):
     path = tmp_path / "pods.toml"
     path.write_text(
