@@ -106,10 +106,15 @@ def _from_torch(module: Any, examples: Any, checkpoint: str, path: str) -> None:
 @contextmanager
 def _evaluating(module: Any) -> Iterator[None]:
     modes = {part: part.training for part in module.modules() if hasattr(part, "training")}
+    # A transformer layer's fast path is one operator, which the exporter does not know.
+    attention = import_module("torch.backends.mha")
+    was_fast = attention.get_fastpath_enabled()
+    attention.set_fastpath_enabled(False)
     module.eval()
     try:
         yield
     finally:
+        attention.set_fastpath_enabled(was_fast)
         for part, training in modes.items():
             part.training = training
 

@@ -27,6 +27,12 @@ def test_a_module_runs_as_in_evaluation_and_keeps_its_mode(torch, tmp_path):
     np.testing.assert_allclose(run(graph, x.numpy()), trained.eval()(x).detach(), atol=1e-5)
 
 
+def test_a_transformer_layer_runs(torch):
+    layer, x = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), torch.randn(2, 5, 8)
+    ours = run(npucli.load_graph(layer, (x,)), x.numpy())
+    np.testing.assert_allclose(ours, layer.eval()(x).detach(), atol=1e-5)
+
+
 def test_inputs_and_outputs_keep_their_names(torch):
     class Masked(torch.nn.Module):
         def forward(self, ids, scale=1, mask=None):
