@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import psutil
 
 from npucli.faces.kubernetes.api import connected
-from npucli.faces.kubernetes.setup import Setup, load
+from npucli.faces.kubernetes.setup import OWNER_LABEL, Setup, load
 from tests.benchmarks.harness import NPU, Figure, seconds
 
 NODES, PATH = 1000, "/api/v1/nodes"
@@ -47,13 +47,18 @@ def timed(work):
     return asyncio.run(run())
 
 
-async def post_bare(api):
-    """They are Ready, or the node controller would slow the baseline by tainting each."""
-    status = {"conditions": [{"type": "Ready", "status": "True"}]}
+async def post_bare(api, *, is_whole=False):
+    """With only a name and Ready; or, as the floor, with all that a real Ascend node has."""
+    status, metadata = {"conditions": [{"type": "Ready", "status": "True"}]}, {}
+    if is_whole:
+        own = json.loads(await api.call("GET", f"{PATH}/node-0"))
+        status, metadata = own["status"], {k: own["metadata"][k] for k in ("labels", "annotations")}
+        del metadata["labels"][OWNER_LABEL]
 
     async def post(first):
         for number in range(first, NODES, _AT_ONCE):
-            await api.call("POST", PATH, {"metadata": {"name": f"bare-{number}"}, "status": status})
+            named = metadata | {"name": f"bare-{number}"}
+            await api.call("POST", PATH, {"metadata": named, "status": status})
 
     await asyncio.gather(*map(post, range(_AT_ONCE)))
 
@@ -81,11 +86,15 @@ def measure(folder):
     with cluster(1) as (start_s, _):
         bare_s = timed(post_bare)
     with cluster(1):
+        floor_s = timed(lambda api: post_bare(api, is_whole=True))
+    with cluster(1):
         npu(f"init --nodes {NODES} --yes")
         ready_s = timed(await_nodes)
         assert npu("kube status")["nodes_ready"] == NODES
     detail = f"{ready_s:.1f} s / bare Nodes {bare_s:.1f} s"
     yield Figure("1,000 nodes become Ready", ready_s / bare_s, 1.5, detail)
+    detail = f"{ready_s:.1f} s / Nodes with the same content {floor_s:.1f} s"
+    yield Figure("the same, against the API server's floor", ready_s / floor_s, None, detail)
     with cluster(NODES) as (whole_s, pid):
         detail = f"{whole_s:.1f} s / one node and bare Nodes {start_s + bare_s:.1f} s"
         ratio = whole_s / (start_s + bare_s)

@@ -1,6 +1,7 @@
 """Run as a module, this is the process that `npu kube up` leaves behind, and that reports to it."""
 
 import asyncio
+import gc
 import os
 import sys
 
@@ -22,7 +23,7 @@ _POLL_S = 0.05
 async def _report(api: Api, agent: Agent, setup: Setup) -> Report:
     problem, unreachable = None, None
     try:
-        is_current = await agent.catch_up() and await takes_pods(api)
+        is_current = await agent.step() and await takes_pods(api) and await agent.catch_up()
     except ApiError as error:
         is_current, problem = False, str(error)
     nodes = [agent.mirrors.node(name) for name in agent.numbers]
@@ -56,6 +57,9 @@ async def _serve(setup: Setup) -> None:
 if __name__ == "__main__":
     found = load(os.getcwd(), Setup)
     assert found
+    # A pass makes many objects, and nearly no cycles.
+    gc.freeze()
+    gc.set_threshold(50_000)
     try:
         asyncio.run(_serve(found))
     except* NpuError as errors:

@@ -179,6 +179,9 @@ def _installer_labels(name: str, node: Node) -> dict[str, str]:
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": "arm64",
+        # Without these, the node controller rewrites every node to add them.
+        "beta.kubernetes.io/os": "linux",
+        "beta.kubernetes.io/arch": "arm64",
         "node-role.kubernetes.io/worker": "worker",
         "workerselector": "dls-worker-node",
         "host-arch": "huawei-arm",

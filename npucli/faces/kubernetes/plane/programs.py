@@ -113,6 +113,8 @@ def arguments(name: str, port: int) -> list[str]:
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",
             "--feature-gates=WatchListClient=false",
+            # It rewrites every node, to say how long a kubelet may cache a secret.
+            "--controllers=*,-ttl",
             f"--node-monitor-grace-period={YEAR_S}s",
             # It makes this folder, which is a system one by default.
             "--flex-volume-plugin-dir=flex",
