@@ -54,7 +54,9 @@ def log(
     world.journal.append(world.now_us, line, node, devices, message, job=job.number)
 
 
-def log_survivors(world: World, job: Job, message: str, code: int | None = None) -> None:
+def log_survivors(
+    world: World, job: Job, message: str, code: int | None = None, gone: int | None = None
+) -> None:
     """Have every rank that lives report an error. In a large job, a node's share one entry."""
     first = 0
     for placement in job.placements:
@@ -64,7 +66,7 @@ def log_survivors(world: World, job: Job, message: str, code: int | None = None)
         if job.spec.nodes == 1:
             for device in alive.values():
                 log(world, job, JobError, message, (node, device), code=code)
-        elif alive:
+        elif alive and placement.process is not None and node != gone:
             line = JobError(job.spec.name, min(alive), ranks=tuple(alive), code=code)
             world.journal.append(world.now_us, line, node, alive.values(), message, job=job.number)
 
@@ -316,9 +318,8 @@ def lose_rank(world: World, placement: Placement, device: int) -> None:
 def end_all(world: World, node: Node, reason: str, state: JobState = "killed") -> None:
     """The node goes down, and takes its jobs and containers with it. A fault makes them fail."""
     for job in registry.live_jobs(world, node):
-        if state == "failed" and job.spec.nodes > 1 and not job.keeps_ranks:
-            job.on(node.number).dead_ranks = list(job.devices_on(node.number))
-            log_survivors(world, job, "[gloo] Connection closed by peer")
+        if state == "failed" and job.spec.nodes > 1:
+            log_survivors(world, job, "[gloo] Connection closed by peer", gone=node.number)
         evict(world, job, node.number, reason, state)
     for process in list(node.sip.state.processes):
         if process.kind in ("job", "holder"):

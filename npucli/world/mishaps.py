@@ -54,7 +54,7 @@ def _happen(world: World, job: Job, placement: Placement) -> None:
     else:
         # One all-reduce gives every rank the NaN, so no log tells where it came from.
         step = int(job.steps_at(world.now_us))
-        jobs.log(world, job, JobError, f"ValueError: the loss is NaN at step {step}")
+        jobs.log_survivors(world, job, f"ValueError: the loss is NaN at step {step}")
         for each in job.placements:
             for device in {*job.devices_on(each.node)} - {*each.dead_ranks}:
                 jobs.lose_rank(world, each, device)

@@ -38,6 +38,15 @@ def test_a_lemon_is_named_by_one_of_its_ranks(make, tmp_path):
     assert failed_job(make(8), 8, "lemon-node", tmp_path / "logs")["rank"] in (14, 15)
 
 
+def test_a_dead_node_is_named_by_a_job_that_went_on_without_it(make, tmp_path):
+    npu = make(8)
+    npu.ok("job start big --nodes 6 --recovery node")
+    npu.ok("inject node-down --node node-2")
+    npu.ok("clock advance 10m")
+    npu.ok("job logs big -o", tmp_path / "logs")
+    assert npu.json("errors decode", tmp_path / "logs")["rank"] == 4
+
+
 def test_each_rank_has_its_own_log_also_after_the_job_has_moved(make, tmp_path):
     npu, folder = make(8), tmp_path / "logs"
     npu.ok("job start big --nodes 3 --node 'node-[0-2]'")

@@ -77,9 +77,9 @@ class JobScribe:
                 continue
             erred = self._erred[line.job]
             # A rank that hung, or whose node is gone, is not there to say that the job failed.
-            if line.ended == "failed" and erred is not None and rank.rank not in erred:
-                continue
             if erred is not None and entry.is_a(JobError):
+                if not line.writers and rank.rank not in erred:
+                    continue
                 erred.add(rank.rank)
             if line.code is None:
                 yield (

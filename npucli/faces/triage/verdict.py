@@ -114,12 +114,14 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
     if memory and (explained := explain_memory(memory)):
         details, advice = [*details, explained[0]], explained[1]
     blame = reason.kind.blame
+    pointer = [f"No timeout comes from rank {ranges(silent)}: look there first."] * bool(silent)
     sentences = [
+        *(pointer if suspect else []),
         _place(first) + _titled(first.headline.clue, reason),
         *details,
         *([_BLAME[blame]] if first.standing != "notice" else []),
         *_others(first, failures),
-        *[f"No timeout comes from rank {ranges(silent)}: look there first."] * bool(silent),
+        *([] if suspect else pointer),
         advice,
     ]
     quoted = tidy(decode_text(first.reason.line, log.name, lossy=True))[:_MOST_QUOTED]
