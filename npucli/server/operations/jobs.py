@@ -14,6 +14,7 @@ from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
 from npucli.server.records import checked
 from npucli.sip.state import Process
+from npucli.store.documents import WORLD
 from npucli.store.journal import Entry
 from npucli.text import counted
 from npucli.units import format_time
@@ -168,7 +169,7 @@ class JobOperations(Operations):
                 message += f"; the last checkpoint is at step {now.checkpoint_step}"
                 lines.append(LogLine(format_time(world.now_us), "INFO", None, None, message))
             ran_on = {n for e in entries for n in (e.node, *e.expect(JobLine).nodes)}
-            names = list(map(world.name_of, sorted({*ran_on, *found.nodes})))
+            names = list(map(world.name_of, sorted({*ran_on, *found.nodes} - {WORLD})))
             return JobLog(found.spec.name, lines[-last:] if last else lines, names)
 
     @operation(Role.OPERATOR)
