@@ -51,7 +51,7 @@ def run_script(server: Server, wishes: Wishes, arguments: Sequence[str]) -> Prof
     idle = profile_of(
         wishes.script, Device(0, server, number, replace(wishes, dry=True)), Log(), wishes
     )
-    return replace(idle, notes=("The script ran nothing on a device.",))
+    return replace(idle, notes=("The script ran no PyTorch operator on a device.",))
 
 
 def _error(script: str, status: int, failures: list[Failure]) -> NpuError:

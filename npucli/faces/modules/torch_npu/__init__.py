@@ -2,16 +2,15 @@
 
 import sys
 
+from _npu_simulator import face
+
 
 def _load() -> None:
+    build = face("torch.build", "'.[torch]'")
+    from npucli.errors import NpuError
+
     try:
-        from npucli.errors import NpuError
-        from npucli.faces.torch.build import library_path
-    except ImportError:
-        message = f"{sys.executable} needs npu too: in npu's folder, `pip install '.[torch]'`."
-        raise ModuleNotFoundError(message, name="npucli") from None
-    try:
-        library_path()
+        build.library_path()
     except NpuError as error:
         raise ModuleNotFoundError(f"{error.message} {error.hint}", name=__name__) from None
     from npucli.faces.torch.package import fill
