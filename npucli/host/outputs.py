@@ -23,6 +23,7 @@ class Kind(Enum):
     """A kind of output, and a pattern for how its content starts, in every release."""
 
     ARRAYS = rb"\x93NUMPY|PK\x03\x04.{26}[^\0\n]*\.npy"
+    CHAOS_PAGE = rb"<!doctype html>.*<title>npu chaos: "
     CHIP_FILE = rb"# Fitted by `npu calibrate`"
     COMPILED_MODEL = rb"NPUMODEL"
     DEBRIEF_PAGE = rb'<!doctype html>.*<p class="quiet">Drill '

@@ -87,6 +87,14 @@ def replace_board(world: World, node: Node) -> int:
     return max(done_us, repairs.begin_boot(node, WORK_US["board"]))
 
 
+def reinstall(world: World, node: Node) -> None:
+    """Put a node's software and settings as they were planned. No part is mended by that."""
+    for _, cause in _causes_at(world, node.number):
+        if cause.variant.host and causes.remedy(cause) not in PARTS:
+            cause.is_mended, cause.ends_us = True, world.now_us
+            registry.schedule_cause(node, cause)
+
+
 def _causes_at(world: World, where: int | Place) -> list[tuple[Node, Cause]]:
     if isinstance(where, Place):
         return [pair for pair in registry.place_causes(world) if pair[1].place == where]

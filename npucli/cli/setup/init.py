@@ -112,7 +112,7 @@ def init(
         groups = (NodeGroup(clone.definition, nodes or 1) for clone in clones)
         cluster = Cluster(clones[0].definition.name, tuple(groups))
     else:
-        cluster = _define(preset, config, nodes, devices, seed, version)
+        cluster = define_cluster(preset, config, nodes, devices, seed, version)
     is_lone = sum(map(len, cluster.names())) == 1 and cluster.groups[0].nodes == 1
     server, scenes = app.server.on(None), [clone.scene for clone in clones] * (nodes or 1)
     if app.node is not None:
@@ -144,7 +144,7 @@ def init(
         show_cluster(app, server)
 
 
-def _define(
+def define_cluster(
     preset: str | None,
     config: str | None,
     nodes: int | None,

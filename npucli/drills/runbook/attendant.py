@@ -99,6 +99,10 @@ class Attendant:
         return f"The script exited with {refused}. If it is meant to, add --allow-exit {refused}."
 
     @property
+    def has_broken_down(self) -> bool:
+        return self._breakdown is not None
+
+    @property
     def _breakdown(self) -> str | None:
         """Why the script is called no more, if so."""
         code = self.runs[-1].exit_code if self.runs else 0
