@@ -42,7 +42,7 @@ def plant(driver: Driver, device: int, defect: Defect, now_us: int) -> None:
 
 
 def has(driver: Driver, device: int, number: int) -> bool:
-    return any(defect.number == number for defect in driver.hardware.boards[device].defects)
+    return number in [defect.number for defect in driver.hardware.boards[device].defects]
 
 
 def corrupts(driver: Driver, device: int) -> bool:

@@ -85,7 +85,7 @@ def update(world: World, touched_jobs: Collection[int], touched_nodes: Collectio
     """
     workload = registry.workload(world)
     waiting, workload.waiting = {*workload.waiting}, []
-    rows = world.rows(list(touched_nodes)) if waiting else []
+    rows = world.rows(list(touched_nodes)) if waiting and world.node_count > 1 else []
     has_room = any(row.summary.schedulable and row.summary.free_devices for row in rows)
     for number in sorted(n for n in waiting.union(touched_jobs) if registry.has_job(world, n)):
         job = registry.job(world, number)
@@ -118,7 +118,8 @@ def _start(world: World, job: Job) -> str:
         return "" if chosen else shortage(job.spec)
     spec, first = job.spec, world.node(job.nodes[0])
     own = [placement.node for placement in job.placements if placement.process is None]
-    free = free_nodes(world, spec, job.among).get(first.definition.chip.name, [])
+    by_chip = free_nodes(world, spec, job.among) if world.node_count > 1 else {}
+    free = by_chip.get(first.definition.chip.name, [])
     if spec.nodes > 1 and len(gone := _gone(world, job, own)) > len({*free} - {*own}):
         return f"it lacks {counted(len(gone), 'node')}, and too few are spare."
     unfit = {n: why for n in own if (why := _own_obstacle(world, job, world.node(n)))}
@@ -169,16 +170,19 @@ def _with_spare_devices(world: World, job: Job) -> list[int] | None:
     spec, node = job.spec, world.node(job.nodes[0])
     if spec.nodes > 1 or node.chassis.cordon or node.system.missing_for_jobs:
         return None
-    spares = _spare_devices(world, node, spec)
-    chosen = [next(spares, None) if _obstacle(node, spec, d) else d for d in spec.devices]
-    devices = [device for device in chosen if device is not None]
-    return devices if devices == chosen and devices != list(spec.devices) else None
+    spares, devices = _spare_devices(world, node, spec), []
+    for own in spec.devices:
+        if (device := next(spares, None) if _obstacle(node, spec, own) else own) is None:
+            return None
+        devices.append(device)
+    return devices if devices != list(spec.devices) else None
 
 
 def _spare_devices(world: World, node: Node, spec: JobSpec) -> Iterator[int]:
     taken = {device for other in registry.live_jobs(world, node) for device in other.spec.devices}
-    for device in node.select(None):
-        if device not in (*taken, *spec.devices) and not _obstacle(node, spec, device):
+    taken.update(spec.devices)
+    for device, record in enumerate(node.sip.devices):
+        if record.state == "ready" and device not in taken and not _obstacle(node, spec, device):
             yield device
 
 

@@ -5,7 +5,7 @@ from npucli.cli.render import draw, fields, paragraph, table
 from npucli.drills.chaos import report_text
 from npucli.drills.chaos.comparison import Comparison
 from npucli.drills.chaos.report import USES, ChaosReport
-from npucli.drills.chaos.report_text import span, spread
+from npucli.drills.chaos.report_text import span
 
 # With more than so many, only a summary is drawn. --json has them all.
 _MOST_FAULTS, _MOST_JOBS, _MOST_CAUSES = 40, 8, 8
@@ -44,31 +44,10 @@ def draw_report(report: ChaosReport) -> None:
 
 
 def draw_comparison(result: Comparison) -> None:
-    rows = [
-        (
-            each.name,
-            spread(each.fleet_useful_share),
-            f"{each.fleet_useful_share.least:.2%}",
-            spread(each.useful_share),
-            f"{each.time_shares['waiting_for_nodes']:.2%}",
-            f"{each.harms:g}",
-        )
-        for each in result.alternatives
-    ]
-    headers = [
-        "~Choice",
-        ">Useful, of fleet",
-        ">Worst seed",
-        ">Useful, of jobs",
-        ">Waiting",
-        ">Harm",
-    ]
-    failures = [f"{a.name}: {a.script_failure}" for a in result.alternatives if a.script_failure]
-    unknown = [f"Unknown kinds were {report_text.unknown_kinds(result)}."] * bool(
-        result.unknown_kinds
-    )
+    first, *others = report_text.COMPARED
+    headers = [f"~{first}", *(f">{header}" for header in others)]
     draw(
         paragraph(report_text.comparison_heading(result)),
-        table(headers, rows),
-        *map(paragraph, [*failures, *unknown, report_text.verdict(result)]),
+        table(headers, map(report_text.compared, result.alternatives)),
+        *map(paragraph, report_text.conclusions(result)),
     )

@@ -1,12 +1,13 @@
 """The sentences that a terminal and a page both give of a run or of a comparison."""
 
-from npucli.drills.chaos.comparison import Comparison, Spread
+from npucli.drills.chaos.comparison import Alternative, Comparison, Spread
 from npucli.drills.chaos.report import ChaosReport
 from npucli.drills.grading.criteria import listed
 from npucli.text import counted
 from npucli.units import SECOND, format_duration
 
 _NAMED = 5
+COMPARED = ("Choice", "Useful, of fleet", "Worst seed", "Useful, of jobs", "Waiting", "Harm")
 
 
 def span(seconds: float | None) -> str | None:
@@ -45,11 +46,11 @@ def totals(report: ChaosReport) -> list[tuple[str, str | None]]:
         ("Harm", listed(report.harm) if report.harm else "none"),
         ("Script calls", f"{report.script_calls}. {report.script_failure or ''}".rstrip(". ")),
         *([("Not simulated", listed(report.unsimulated))] if report.unsimulated else []),
-        *([("Unknown kinds", unknown_kinds(report))] if report.unknown_kinds else []),
+        *([("Unknown kinds", _unknown_kinds(report))] if report.unknown_kinds else []),
     ]
 
 
-def unknown_kinds(result: ChaosReport | Comparison) -> str:
+def _unknown_kinds(result: ChaosReport | Comparison) -> str:
     return f"played as a dropped card: {listed([k or 'no kind' for k in result.unknown_kinds])}"
 
 
@@ -86,11 +87,28 @@ def comparison_heading(result: Comparison) -> str:
     return f"{_setting(result)}, {seeds}: {faults} faults a run, the same for each choice."
 
 
-def spread(share: Spread) -> str:
+def _spread(share: Spread) -> str:
     return f"{share.mean:.2%}" + ("" if share.stdev is None else f" ± {100 * share.stdev:.2f}")
 
 
-def verdict(result: Comparison) -> str:
+def compared(each: Alternative) -> tuple[str, ...]:
+    return (
+        each.name,
+        _spread(each.fleet_useful_share),
+        f"{each.fleet_useful_share.least:.2%}",
+        _spread(each.useful_share),
+        f"{each.time_shares['waiting_for_nodes']:.2%}",
+        f"{each.harms:g}",
+    )
+
+
+def conclusions(result: Comparison) -> list[str]:
+    told = [f"{a.name}: {a.script_failure}" for a in result.alternatives if a.script_failure]
+    told += [f"Unknown kinds were {_unknown_kinds(result)}."] * bool(result.unknown_kinds)
+    return [*told, _verdict(result)]
+
+
+def _verdict(result: Comparison) -> str:
     if not result.alternatives[1:]:
         return "± is the standard deviation over the seeds."
     wins = next(each.wins for each in result.alternatives if each.name == result.best)
