@@ -15,6 +15,8 @@ from npucli.drills.runbook.workers import in_workers
 from npucli.text import counted
 from npucli.units import SECOND, format_duration
 
+LITTLE_WAITING = 0.01
+
 
 class Spread(Struct, frozen=True, kw_only=True):
     """Over the seeds. One seed has no standard deviation."""
@@ -61,6 +63,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     alternatives: list[Alternative]
     # The name of the one that gets the most useful work from all of the nodes, spares included.
     best: str
+    # The fewest spares, of those tried, with which jobs wait for nodes under 1% of their time.
+    enough_spares: int | None
     unknown_kinds: list[str]
     simulated: bool = True
 
@@ -92,8 +96,13 @@ def compare(
         faults=[faults for _, faults in done[:seeds]],
         alternatives=alternatives,
         best=max(alternatives, key=lambda each: each.fleet_useful_share.mean).name,
+        enough_spares=min((each.spares for each in alternatives if _is_enough(each)), default=None),
         unknown_kinds=first.unknown_kinds,
     )
+
+
+def _is_enough(alternative: Alternative) -> bool:
+    return alternative.time_shares["waiting_for_nodes"] < LITTLE_WAITING
 
 
 def _traits(report: ChaosReport) -> tuple[str, str, str]:

@@ -93,6 +93,6 @@ class Crew:
         mending.reinstall(self._world, node)
         self._world.settle()
         for record in self._world.touch(node.number).sip.devices:
-            record.isolation, record.watches = None, []
+            record.isolation, record.watches, record.due_us = None, [], None
         node.record(Rebooted(), node.select(None), "rebooted")
         return max(repairs.begin_boot(node, boot_us), node.now_us + SECOND)

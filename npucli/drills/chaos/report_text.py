@@ -1,6 +1,6 @@
 """The sentences that a terminal and a page both give of a run or of a comparison."""
 
-from npucli.drills.chaos.comparison import Alternative, Comparison, Spread
+from npucli.drills.chaos.comparison import LITTLE_WAITING, Alternative, Comparison, Spread
 from npucli.drills.chaos.report import ChaosReport
 from npucli.drills.grading.criteria import listed
 from npucli.text import counted
@@ -105,6 +105,13 @@ def compared(each: Alternative) -> tuple[str, ...]:
 def conclusions(result: Comparison) -> list[str]:
     told = [f"{a.name}: {a.script_failure}" for a in result.alternatives if a.script_failure]
     told += [f"Unknown kinds were {_unknown_kinds(result)}."] * bool(result.unknown_kinds)
+    if len({each.spares for each in result.alternatives}) > 1:
+        little, enough = f"under {LITTLE_WAITING:.0%} of their time", result.enough_spares
+        told.append(
+            f"With none of these do jobs wait {little}: try more spares."
+            if enough is None
+            else f"With {counted(enough, 'spare')}, jobs wait for nodes {little}."
+        )
     return [*told, _verdict(result)]
 
 
