@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.jit._builtins import _find_builtin, _register_builtin
 
 from npucli.faces.torch import npu, profiler
 
@@ -45,7 +46,10 @@ def _renaming(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _redirect(owner: Any, names: str) -> None:
     for name in names.split():
-        setattr(owner, name, _renaming(getattr(owner, name)))
+        usual = getattr(owner, name)
+        setattr(owner, name, renaming := _renaming(usual))
+        if operator := _find_builtin(usual):  # TorchScript knows its operators by identity.
+            _register_builtin(renaming, operator)
 
 
 class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
@@ -58,6 +62,11 @@ class Generator(torch.Generator, metaclass=_AnyGenerator):
         return torch._C.Generator(_renamed(device))
 
 
+def _capability(device: Any = None) -> tuple[int, int]:
+    """Ours: PyTorch's own broadcast needs one. CUDA has had bf16 since 8.0."""
+    return (8, 0) if npu.is_bf16_supported() else (7, 0)
+
+
 def transfer() -> None:
     warnings.warn(
         "torch.cuda.*, Tensor.cuda, Module.cuda, the device 'cuda' and the backend 'nccl' are "
@@ -68,19 +77,26 @@ def transfer() -> None:
     # These look at torch.cuda as they load, and must not find ours there.
     import torch._dynamo
     import torch.distributed.device_mesh
+    import torch.distributed.fsdp
     import torch.utils._device
 
     torch.utils._device._device_constructors()  # It remembers the functions that we are to wrap.
 
-    for name, value in vars(npu).items():
-        if name in vars(torch.cuda) and callable(value) and not name.startswith("_"):
-            setattr(torch.cuda, name, value if isinstance(value, type) else _renaming(value))
+    for module in (torch.cuda, torch.cuda.random, torch.cuda.memory):
+        for name, value in vars(npu).items():
+            if name in vars(module) and callable(value) and not name.startswith("_"):
+                setattr(module, name, value if isinstance(value, type) else _renaming(value))
+    for name in ("torch._utils", "torch.nn.parallel.data_parallel"):
+        vars(sys.modules[name])["_get_available_device_type"] = lambda: "npu"
+    torch.cuda.get_device_capability = _capability
     torch.cuda.amp = sys.modules["torch.cuda.amp"] = npu.amp
     _redirect(torch.utils._device.DeviceContext, "__init__")
     _redirect(npu.device, "__init__")
     _redirect(torch, _FACTORIES)
     _redirect(torch.Tensor, _METHODS)
     _redirect(torch.nn.Module, "to to_empty")
+    _redirect(torch.fft, "fftfreq rfftfreq")
+    _redirect(torch.distributed.fsdp.FullyShardedDataParallel, "__init__")
     _redirect(torch.jit, "load")
     _redirect(torch.distributed.device_mesh, "init_device_mesh")
     _redirect(torch.amp.autocast, "__init__")

@@ -87,6 +87,10 @@ class _NPUDeviceProperties:
     vector_core_num: int
     L2_cache_size: int
 
+    @property
+    def multi_processor_count(self) -> int:
+        return self.vector_core_num
+
     def __repr__(self) -> str:
         return (
             f"_NPUDeviceProperties(name='{self.name}', total_memory={self.total_memory // MIB}MB, "

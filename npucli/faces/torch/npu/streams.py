@@ -1,7 +1,6 @@
 """Streams and events. Their times are simulated."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack
 from typing import Any, Self
 
 import torch
@@ -68,16 +67,21 @@ def set_stream(stream: torch.Stream | None) -> None:
         torch.accelerator.set_stream(stream)
 
 
-@contextmanager
-def stream(stream: torch.Stream | None) -> Iterator[None]:
-    chosen: Any = (
-        nullcontext() if stream is None else _numbered(stream.device_index, stream.stream_id)
-    )
-    with chosen:
-        yield
+class StreamContext(ExitStack):
+    """Within this block, work goes to that stream."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        super().__init__()
+        self.stream = stream
+
+    def __enter__(self) -> Self:
+        if self.stream is not None:
+            self.enter_context(_numbered(self.stream.device_index, self.stream.stream_id))
+        return self
 
 
-StreamContext = stream
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)
 
 
 def is_current_stream_capturing() -> bool:

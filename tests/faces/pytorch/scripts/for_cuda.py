@@ -24,3 +24,18 @@ assert (str(y.device), y.dtype, y.is_cuda) == ("npu:1", torch.float16, True)
 assert start.elapsed_time(end) > 0 and torch.cuda.max_memory_allocated(device) > 0
 with torch.device("cuda"):
     assert torch.ones(1).is_npu
+
+
+@torch.jit.script
+def shifted(x):
+    return x + torch.ones(4, device=x.device)
+
+
+torch.cuda.random.set_rng_state(torch.cuda.random.get_rng_state())
+assert torch.compile(torch.nn.ReLU())(shifted(y)).is_npu
+assert torch.nn.DataParallel(model, [1, 2])(y.float()).shape == (2, 4)
+torch.distributed.init_process_group(
+    "nccl", store=torch.distributed.HashStore(), rank=0, world_size=1
+)
+torch.distributed.broadcast(y, 0)
+assert torch.distributed.fsdp.FullyShardedDataParallel(model, device_id=torch.device("cuda:1"))
