@@ -56,7 +56,8 @@ def outline(
     results = tensors_in(found)
     if not results or not (is_unknown or any(map(lacks_values, results))):
         return NEEDS_VALUES
-    if not written:
+    # An `out` argument is given by name. Others that are written, as running means are, stay.
+    if not any(each is view for each in tensors_in([*kwargs.values()]) for view in written):
         return found
     for view, result in zip(written, results, strict=False):
         view.resize_(result.shape)

@@ -71,9 +71,11 @@ def _is_ours(marker: Path) -> bool:
 def write_capture(profile: Profile, folder: str, *, force: bool = False) -> None:
     """One device's capture is the folder itself. Several get a folder each, inside it."""
     check_folder(folder, force=force)
+    # A script may only copy to some of its devices.
+    working = sorted({operator.rank for operator in profile.operators})
     files = {
         (f"rank{rank}_ascend_pt/{name}" if profile.ranks[1:] else name): data
-        for rank in range(len(profile.ranks))
+        for rank in working or [0]
         for name, data in _files(profile, rank)
     }
     names = (found.relative_to(folder).as_posix() for found in Path(folder).rglob("*"))

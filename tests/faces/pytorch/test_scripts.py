@@ -1,6 +1,7 @@
 """`npu run SCRIPT.py` and `npu profile SCRIPT.py`."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -68,6 +69,16 @@ def test_a_profile_tells_phases_lines_memory_fallbacks_and_waits(command, script
     sized = command.json("profile train.py --no-values -o sized.json")
     assert (sized["operators"], sized["script"]["memory"]) == (report["operators"], facts["memory"])
     assert command.json("profile diff p.json sized.json")["time_ms"]["change_percent"] == 0
+
+
+def test_counting_flops_without_values_beside_a_device_that_is_only_copied_to(command, script):
+    name = script(
+        "import torch, torch.utils.flop_counter as f\n"
+        "model, kept = torch.nn.BatchNorm1d(3).npu(), torch.ones(2).npu(1)\n"
+        "with f.FlopCounterMode(): assert model(torch.ones(2, 3).npu()).shape == (2, 3)"
+    )
+    report = command.json(f"profile {name} --no-values --msprof capture")
+    assert len(report["ranks"]) == 2 and os.listdir("capture") == ["rank0_ascend_pt"]
 
 
 def test_a_run_ends_with_the_status_of_the_script_or_of_its_device(command, script):
