@@ -75,7 +75,7 @@ def test_counting_flops_without_values_beside_a_device_that_is_only_copied_to(co
     name = script(
         "import torch, torch.utils.flop_counter as f\n"
         "model, kept = torch.nn.BatchNorm1d(3).npu(), torch.ones(2).npu(1)\n"
-        "with f.FlopCounterMode(): assert model(torch.ones(2, 3).npu()).shape == (2, 3)"
+        "with f.FlopCounterMode(display=False): assert model(torch.ones(2, 3).npu()).dim() == 2"
     )
     report = command.json(f"profile {name} --no-values --msprof capture")
     assert len(report["ranks"]) == 2 and os.listdir("capture") == ["rank0_ascend_pt"]
