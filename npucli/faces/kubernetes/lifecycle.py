@@ -179,7 +179,11 @@ def status(server: LocalServer) -> ClusterStatus:
         return ClusterStatus()
     with _alone(server):
         lost = Report(problem=f"{AGENT} does not answer. `npu kube up` starts it again.")
-        return _described(setup, _ask(setup, _REPORT_S) or lost)
+        by_s = time.monotonic() + _REPORT_S
+        while (report := _ask(setup, _REPORT_S)) and time.monotonic() < by_s:
+            if report.is_current or report.problem:
+                break
+        return _described(setup, report or lost)
 
 
 def _described(setup: Setup, report: Report) -> ClusterStatus:
@@ -241,4 +245,4 @@ def _take_down(server: LocalServer, setup: Setup, *, is_forced: bool) -> None:
         own.change() as world,
     ):
         forget_cluster(world)
-    shutil.rmtree(setup.folder)
+    shutil.rmtree(setup.folder, ignore_errors=True)

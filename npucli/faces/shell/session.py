@@ -150,7 +150,7 @@ class Session:
     def _layer(self, node: str) -> Layer | None:
         settings = self._shared.settings
         if settings.sandbox and node not in self._layers:
-            folder = os.path.join(self._folder, "layers", node)
+            folder = os.path.join(settings.layer_folder or self._folder, "layers", node)
             if settings.keeps_layer:
                 folder = lasting_folder(self._shared.server.on(node))
             self._layers[node] = Layer(folder)

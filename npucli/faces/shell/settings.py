@@ -41,6 +41,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     allow_real_host: bool = False
     # Keep the layer until the node is made anew, and not for this session alone.
     keeps_layer: bool = False
+    # Keep the layers here instead, as a container has its own.
+    layer_folder: str | None = None
     # Without this, a sleep waits until somebody else has moved the clock.
     moves_clock: bool = True
     cluster: ClusterAccess | None = None

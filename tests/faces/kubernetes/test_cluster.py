@@ -110,6 +110,9 @@ def test_exec_sees_only_the_pods_chips(cluster):
     done = cluster.run("exec", "-i", "second", "--", "sh", "-c", script, input="in\n")
     assert (done.returncode, done.stdout) == (3, "in\n3,4 /dev/davinci3 /dev/davinci4\n")
     assert done.stderr.startswith("\n")
+    cluster.ok("exec second -- touch /tmp/own")
+    cluster.ok("exec second -- ls /tmp/own")
+    assert cluster.run("exec", "first", "--", "ls", "/tmp/own").returncode == 2
     assert "910B3" not in cluster.run("exec", "none", "--", "npu-smi", "info").stdout
 
 

@@ -44,6 +44,7 @@ def _order(request: web.Request, setup: Setup, tenant: Tenant) -> container.Orde
         command=request.query.getall("command"),
         variables={"HOSTNAME": pod.metadata.name, "TERM": "xterm"} | variables,
         real_tools=setup.real_tools,
+        layer_folder=f"{setup.folder}/containers/{pod.metadata.uid}-{name}-{tenant.state.restarts}",
     )
 
 

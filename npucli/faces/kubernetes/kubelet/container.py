@@ -24,10 +24,12 @@ class Order(Struct, frozen=True, kw_only=True):
     command: list[str]
     variables: dict[str, str]
     real_tools: bool
+    # Holds what is written in the container.
+    layer_folder: str
 
 
 def _run(order: Order) -> int:
-    settings = Settings(real_tools=order.real_tools, keeps_layer=True)
+    settings = Settings(real_tools=order.real_tools, layer_folder=order.layer_folder)
     with open_file(order.state) as server, scratch_folder("container") as folder:
         # The sandbox shows the working folder, and a container sees none of the user's.
         os.chdir(folder)

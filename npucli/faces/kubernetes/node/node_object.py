@@ -99,6 +99,10 @@ def writes(
         }
         yield Write("POST", NODES, whole | {"status": _stamped(status, {})})
         return
+    if seen.status.get("capacity", {}).get(naming.resource_of(node)) != str(len(chips)):
+        # The world was made anew, with another server under this name.
+        yield Write("DELETE", f"{NODES}/{name}")
+        return
     # A kubelet that is down tells nothing more of its chips.
     wanted: Json = {"metadata": metadata, "status": status}
     if outage:
