@@ -243,14 +243,13 @@ def start_pods(world: World, spec: JobSpec, pods: Sequence[Pod]) -> Job:
     if job is None or job.is_live or job.state == "finished":
         return start(world, spec, nodes, pods=tuple(pods))
     _release(world, job)
-    earlier, job.steps = (job.spec, job.pods), job.checkpoint_at(world.now_us)
-    job.spec, job.pods = spec, tuple(pods)
+    earlier, job.steps = (job.spec, job.pods, job.restarts), job.checkpoint_at(world.now_us)
+    job.spec, job.pods, job.restarts = spec, tuple(pods), job.restarts + 1
     try:
         launch(world, job, nodes, None)
     except NpuError:
-        job.spec, job.pods = earlier
+        job.spec, job.pods, job.restarts = earlier
         raise
-    job.restarts += 1
     return job
 
 

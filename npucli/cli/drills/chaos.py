@@ -171,6 +171,11 @@ def _responders(
     if () in commands:
         raise click.UsageError("--runbook needs a command, `crew` or `none`.")
     staff: dict[tuple[str, ...], Responder] = {("crew",): "crew", ("none",): "none"}
+    if options["kubernetes"] or options["controller"] is not None:
+        if ("crew",) in commands:
+            raise click.UsageError("The crew does not work under --kubernetes. Give a script.")
+        scripts = [() if each == ("none",) else each for each in dict.fromkeys(commands)] or [()]
+        return [runbook_of(app, each, is_needed=True, **options) for each in scripts]
     if all(each in staff for each in commands):
         runbook_of(app, (), **options)
     every = [staff.get(c) or runbook_of(app, c, **options) for c in dict.fromkeys(commands)]

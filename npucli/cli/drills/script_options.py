@@ -77,16 +77,21 @@ def script_options(function: F) -> F:
 
 
 def runbook_of(
-    app: App, words: tuple[str, ...], secrets: tuple[str, ...] = (), **options: Any
+    app: App,
+    words: tuple[str, ...],
+    secrets: tuple[str, ...] = (),
+    *,
+    is_needed: bool = False,
+    **options: Any,
 ) -> "Runbook | None":
-    """`secrets` are files that the script must not read."""
+    """`secrets` are files that the script must not read. With `is_needed` it may have no script."""
     if options["controller"] is not None and not (options["kubernetes"] and options["controller"]):
         raise click.UsageError("--controller takes a command, and needs --kubernetes.")
     if options["kubernetes"]:
         from npucli.faces.kubernetes.plane import programs
 
         programs.for_drills()
-    if words or options["controller"]:
+    if words or options["controller"] or is_needed:
         return _runbook(app, words, secrets, **options)
     del options["kubernetes"]
     if any(value is not None and value is not False and value != () for value in options.values()):

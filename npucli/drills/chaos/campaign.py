@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from statistics import median
 
 from npucli.drills.chaos import report
@@ -44,7 +45,7 @@ def run_chaos(
         arming = Arming(strikes, start_us, is_tended=responder != "none")
         stops = _stops(span, on_slice)
         if isinstance(responder, Runbook):
-            with attending(server, responder) as attendant:
+            with _attending(server, responder, arming, span) as attendant:
                 attendant.max_calls = max(MAX_CALLS, _CALLS_FOR_A_FAULT * len(strikes))
                 _attend(server, attendant, arming, stops)
         with server.change(settle=False) as world:
@@ -55,6 +56,27 @@ def run_chaos(
             for stop_us in [span.stop] if attendant else stops:
                 _run_until(world, arming, crew, stop_us)
             return _account(world, experiment, span, arming, attendant)
+
+
+@contextmanager
+def _attending(
+    server: LocalServer, runbook: Runbook, arming: Arming, span: range
+) -> Iterator[Attendant]:
+    if not runbook.kubernetes:
+        with attending(server, runbook) as attendant:
+            yield attendant
+        return
+    from npucli.drills.kubernetes.playing import playing
+
+    with playing(server, None, runbook) as play:
+        with play.attending(runbook) as attendant:
+            yield attendant
+        # The cluster goes on after a script has broken down.
+        armed_us = None
+        while armed_us != span.stop:
+            with server.change(settle=False) as world:
+                armed_us, now_us = arming.arm(world, span.stop), world.now_us
+            play.cluster.run_until(max(armed_us, now_us + (armed_us < span.stop)))
 
 
 def _stops(span: range, on_slice: Callable[[int], None]) -> Iterator[int]:
@@ -146,7 +168,11 @@ def _account(
         harm=[*harm.harms(timeline), *end_state.left_behind(timeline)] if timeline else [],
         script_calls=len(runs),
         script_failure=attendant.failure if attendant else None,
-        failed_runs=[run for run in runs if run.exit_code != 0][-_KEPT_FAILED_RUNS:],
+        failed_runs=[
+            run
+            for run in runs + (attendant.controller_runs if attendant else [])
+            if run.exit_code != 0
+        ][-_KEPT_FAILED_RUNS:],
         unsimulated=timeline.unsimulated() if timeline else [],
         unknown_kinds=sorted({strike.cause for strike in arming.strikes if strike.is_stand_in}),
         jobs=[report.job_account(job, span) for job in own],

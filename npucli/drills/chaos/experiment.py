@@ -85,7 +85,9 @@ class Experiment(Struct, frozen=True, kw_only=True):
     @property
     def responder_name(self) -> str:
         responder = self.answered_by
-        return responder if isinstance(responder, str) else shlex.join(responder.command)
+        if isinstance(responder, str):
+            return responder
+        return shlex.join(responder.command) or responder.controller or "none"
 
     @property
     def spare_count(self) -> int:
