@@ -12,8 +12,13 @@ from npucli.daemon import served
 from tests.faces.shell.nodes import require_sandbox
 from tests.support import ROOT, shell_environment
 
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+READMES = [page for page in PAGES if page.name == "README.md"]
 RUNNERS = {"sh": ["bash", "-e", "-c"], "python": [sys.executable, "-c"]}
+
+
+def named(page):
+    return str(page.relative_to(ROOT))
 
 
 def blocks(page, language):
@@ -21,7 +26,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if any(blocks(p, kind) for kind in RUNNERS)], ids=lambda p: p.name
+    "page", [p for p in PAGES if any(blocks(p, kind) for kind in RUNNERS)], ids=named
 )
 def test_examples_run(page, tmp_path):
     if re.search(r"npu (shell|(drill run|chaos).* -- )", "".join(blocks(page, "sh"))):
@@ -40,12 +45,12 @@ def test_examples_run(page, tmp_path):
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
 
 
-def transcript(commands):
+def transcript(commands, folder):
     """What a terminal would show, without its colours."""
     script = "".join(f"echo {shlex.quote(f'$ {line}')}\n{line}\n" for line in commands)
     done = subprocess.run(
         ["bash", "-c", script],
-        cwd=ROOT,
+        cwd=folder,
         env=shell_environment(),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -56,17 +61,23 @@ def transcript(commands):
     return "".join(f"{line.rstrip()}\n" for line in done.stdout.splitlines())
 
 
-def test_the_readme_shows_real_output():
-    shown = blocks(ROOT / "README.md", "console")
-    assert shown
-    for block in shown:
-        assert transcript(re.findall(r"^\$ (.*)", block, re.MULTILINE)) == block
+@pytest.mark.parametrize("path", range(3))
+@pytest.mark.parametrize("page", READMES, ids=named)
+def test_the_readme_shows_real_output(page, path, tmp_path):
+    block = blocks(page, "console")[path]
+    if "drill run" in block:
+        require_sandbox()
+    assert transcript(re.findall(r"^\$ (.*)", block, re.MULTILINE), tmp_path) == block
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=named)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        linked = page.parent / (target or page.name)
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles}, anchor
 
 
 def test_the_servers_calls_are_documented_as_they_are():
