@@ -65,8 +65,13 @@ class Cluster:
     async def _serve(self, tie: Callable[[int], object]) -> None:
         with LocalServer(self._setup.state, caller=CALLER) as self._own:
             async with running(self._setup, tie) as (self._api, self._agent):
-                while not await takes_pods(self._api):
-                    await asyncio.sleep(_POLL_S)
+                await self._post(role.address_guard())
+                while not (
+                    self._agent.numbers
+                    and await takes_pods(self._api)
+                    and await role.is_guarded(self._api, next(iter(self._agent.numbers)))
+                ):
+                    await asyncio.sleep(5 * _POLL_S)
                 self._is_up.set_result(None)
                 await asyncio.Future()
 

@@ -160,6 +160,8 @@ def test_a_dead_node_loses_its_pods_on_the_simulated_clock(cluster):
 def test_the_clusters_fault_rules_apply(cluster):
     rule = {"EventId": ["80C98006"], "TimeWindow": 600, "Times": 2}
     rules = [rule | {"FaultHandling": "ManuallySeparateNPU"}, rule | {"Times": 0}]
+    passing = {"EventId": ["80E01801"], "FaultHandling": "SeparateNPU", "ReleaseTimeWindow": 900}
+    rules.append(rule | passing)
     data = {
         "faultCode.json": json.dumps({"NotHandleFaultCodes": ["80E01801"]}),
         "faultCustomization.json": json.dumps({"FaultFrequency": rules}),
@@ -172,6 +174,25 @@ def test_the_clusters_fault_rules_apply(cluster):
     assert cluster.allocatable("node-0") == 8
     cluster.npu.ok("inject 0x80C98006 --count 2 -i 1 --node node-0")
     assert cluster.device_info("node-0")["ManuallySeparateNPU"] == "Ascend910-1"
+    for command in ("reset --force --yes", "inject ecc-uncorrectable", "reset --force --yes"):
+        cluster.npu.ok(f"{command} -i 0 --node node-0")
+    assert cluster.device_info("node-0")["ManuallySeparateNPU"] == "Ascend910-1"
+    assert cluster.allocatable("node-0") == 6
+    cluster.npu.ok("clock advance 15m")
+    assert cluster.allocatable("node-0") == 7
+
+
+def test_a_super_pod_has_its_labels_and_its_rank_table(cluster):
+    cluster.npu.ok("init --preset a3-superpod --clock manual --yes")
+    assert cluster.allocatable("node-2") == 16
+    metadata = cluster.get("node node-2")["metadata"]
+    assert metadata["labels"]["accelerator-type"] == "module-a3-16-super-pod"
+    assert [metadata["annotations"][key] for key in ("superPodID", "serverIndex")] == ["0", "2"]
+    cluster.create(*(pod(name, 16, {"job": "big", "pods": "2"}) for name in ("a-0", "a-1")))
+    cluster.pods("a-0"), cluster.pods("a-1"), cluster.caught_up()
+    table = json.loads(cluster.get("configmap rings-config-big")["data"]["hccl.json"])
+    ids = {each["super_device_id"] for server in table["server_list"] for each in server["device"]}
+    assert (table["version"], len(ids), len(table["super_pod_list"])) == ("1.2", 32, 1)
 
 
 def test_a_killed_npu_and_a_restarted_api_server_lose_nothing(cluster):

@@ -103,6 +103,9 @@ port='{"status": {"daemonEndpoints": {"kubeletEndpoint": {"Port": '$PORT'}}}}'
 make "{apiVersion: v1, kind: Node, metadata: {name: other}, ${port#?}"
 try kubectl patch node node-0 --subresource status -p "$port"
 kubectl patch node node-0 -p "$port" >/dev/null
+status() { kubectl patch node node-0 --subresource status -p "status: $1"; }
+try status '{addresses: [{type: InternalIP, address: localhost}]}'
+status '{conditions: [{type: ChipsChecked, status: "True"}]}' | grep -o patched
 pod=$(kubectl get pods -l app=embed -o jsonpath='{.items[0].metadata.name}')
 for path in nodes/node-0 namespaces/default/pods/$pod namespaces/default/services/out; do
     try kubectl get --raw /api/v1/$path:$PORT/proxy/
@@ -124,7 +127,7 @@ def test_the_script_cannot_leave_its_sandbox_through_the_api_server(run):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         head = f"PORT={listener.getsockname()[1]} PYTHON={sys.executable}"
         result = run("drill run sticky-timeout --kubernetes -- bash script.sh", head + GUARDED)
-        assert result["runs"][0]["output"].split("\n") == ["exec works", "started", ""]
+        assert result["runs"][0]["output"].split("\n") == ["patched", "exec works", "started", ""]
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()

@@ -14,7 +14,6 @@ from npucli.faces.kubernetes.node.health import (
     ChipHealth,
     Fault,
     Levels,
-    level_of,
 )
 from npucli.faces.kubernetes.objects import ConfigMap, Json, Write
 from npucli.faces.kubernetes.setup import SYSTEM, Setup
@@ -26,8 +25,6 @@ from npucli.units import SECOND
 PREFIX = "mindx-dl-deviceinfo-"
 CONFIG_MAPS = f"/api/v1/namespaces/{SYSTEM}/configmaps"
 EVENTS = f"/api/v1/namespaces/{SYSTEM}/events"
-# What the plugin writes when the driver cannot be asked for a super pod.
-NO_SUPER_POD = -2
 
 _DESCRIPTION = "To return a chip to service, remove its name from ManuallySeparateNPU."
 
@@ -42,22 +39,24 @@ def writes(
     node: Node,
     chips: list[ChipHealth],
     in_use: Collection[int],
+    levels: Levels,
     seen: ConfigMap | None,
 ) -> Iterator[Write]:
     devices = _device_list(node, chips, in_use)
     is_same = seen and _published(seen).get("DeviceList") == devices
     time_s = _published(seen).get("UpdateTime") if seen and is_same else node.now_us // SECOND
     info = {"DeviceList": devices, "UpdateTime": time_s}
+    super_pod, index = naming.super_pod_of(node)
     whole = {
         "DeviceInfo": info,
-        "SuperPodID": NO_SUPER_POD,
-        "ServerIndex": NO_SUPER_POD,
+        "SuperPodID": super_pod,
+        "ServerIndex": index,
         "CheckCode": sha256(compact(info, sort=True).encode()).hexdigest(),
     }
     data = {
         "DeviceInfoCfg": compact(whole),
         MANUAL: naming.listed(node, [chip.device for chip in chips if chip.level == MANUAL]),
-        "UpgradeFaultReason": compact(_upgrades(node)),
+        "UpgradeFaultReason": compact(_upgrades(node, levels)),
         "Description": _DESCRIPTION,
     }
     if seen is None:
@@ -95,7 +94,7 @@ def _device_list(node: Node, chips: list[ChipHealth], in_use: Collection[int]) -
             faults += [
                 _entry("CardNetworkUnhealthy", name, chip.network_level, chip.network_faults)
             ]
-        if chip.card_faults or chip.level == MANUAL:
+        if chip.card_faults or chip.level != HARMLESS:
             faults += [_entry("CardUnhealthy", name, chip.level, chip.card_faults)]
     free = [chip.device for chip in chips if chip.is_healthy and chip.device not in in_use]
     cut_off = [chip.device for chip in chips if chip.network_level != HARMLESS]
@@ -124,13 +123,19 @@ def _entry(kind: str, name: str, level: str, faults: list[Fault]) -> Json:
     }
 
 
-def _upgrades(node: Node) -> Json:
+def _upgrades(node: Node, levels: Levels) -> Json:
     """Why a chip's level is above that of its codes."""
     found: dict[str, list[Json]] = {}
     for device, record in enumerate(node.sip.devices):
-        reasons = [(w.event_id, "PreSeparateNPU", "Duration") for w in record.watches if w.cordoned]
+        reasons = [
+            (w.event_id, levels.of_lasting(w.event_id), "Duration")
+            for w in record.watches
+            if w.cordoned
+        ]
         if record.isolation and record.isolation.event_id:
-            reasons.append((record.isolation.event_id, MANUAL, "Frequency"))
+            reasons.append(
+                (record.isolation.event_id, levels.of_isolation(record.isolation), "Frequency")
+            )
         for event_id, level, rule in reasons:
             rows = (e for e in node.sip.log.errors if e.device == device)
             time_us = next((e.last_us for e in rows if e.meaning.event_id == event_id), 0)
@@ -151,7 +156,7 @@ def event_for(setup: Setup, name: str, node: Node, entry: Entry, levels: Levels)
     if raised and raised.event_id:
         reason = "Notice" if raised.is_notice else "Occur"
         reason = "Recovery" if entry.is_a(events.Recovered) else reason
-        slot, action = node.definition.slots[entry.devices[0]], level_of(raised.event_id, levels)
+        slot, action = node.definition.slots[entry.devices[0]], levels.of_code(raised.event_id)
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(entry.time_us // SECOND))
         message = (
             f"device fault, nodeName:{name}, assertion:{reason}, cardID:{slot.card},"

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from npucli.catalog.servers import DurationRule, Escalation, RepeatRule
 from npucli.faces.kubernetes.node.device_info import event
-from npucli.faces.kubernetes.node.health import LEVELS, MANUAL, PRE_SEPARATE, Levels
+from npucli.faces.kubernetes.node.health import HARMLESS, LEVELS, MANUAL, SUB_HEALTH, Levels
 from npucli.faces.kubernetes.objects import ConfigMap, Write
 from npucli.faces.kubernetes.setup import SYSTEM, Setup
 from npucli.units import SECOND
@@ -44,7 +44,7 @@ R = TypeVar("R", bound=_Rule)
 
 
 class FaultConfig(Struct, kw_only=True):
-    levels: Levels = {}
+    levels: Levels = msgspec.field(default_factory=Levels)
     # None leaves each server its own rules.
     escalation: Escalation | None = None
     # What was left out, and why.
@@ -77,7 +77,7 @@ def _read_levels(text: str, config: FaultConfig) -> None:
     for key, codes in msgspec.json.decode(text, type=dict[str, list[Code]]).items():
         level = key.removesuffix("Codes").replace("Network", "")
         if level in LEVELS and level != MANUAL:
-            config.levels |= {int(code, 16): level for code in codes}
+            config.levels.codes |= {int(code, 16): level for code in codes}
         else:
             config.problems.append(f"{key} in faultCode.json is left out: it is no level")
 
@@ -91,7 +91,9 @@ def _read_rules(text: str, config: FaultConfig) -> None:
             window_us=rule.time_window * SECOND,
             release_after_us=rule.release_time_window and rule.release_time_window * SECOND,
         )
-        for codes, rule in _valid(found.fault_frequency, _Frequency, MANUAL, config.problems)
+        for codes, rule in _valid(
+            found.fault_frequency, _Frequency, config.levels.repeated, config.problems
+        )
     )
     durations = tuple(
         DurationRule(
@@ -99,16 +101,17 @@ def _read_rules(text: str, config: FaultConfig) -> None:
             longer_than_us=rule.fault_timeout * SECOND,
             release_after_us=rule.recover_timeout * SECOND,
         )
-        for codes, rule in _valid(found.fault_duration, _Duration, PRE_SEPARATE, config.problems)
+        for codes, rule in _valid(
+            found.fault_duration, _Duration, config.levels.lasting, config.problems
+        )
     )
     config.escalation = Escalation(repeats, durations)
 
 
 def _valid(
-    texts: Sequence[msgspec.Raw], kind: type[R], simulated: str, problems: list[str]
+    texts: Sequence[msgspec.Raw], kind: type[R], levels: dict[int, str], problems: list[str]
 ) -> Iterator[tuple[tuple[int, ...], R]]:
-    """Each rule with the codes that no earlier one has taken."""
-    taken: set[int] = set()
+    """Each rule with the codes that no earlier one has taken. Their levels go into `levels`."""
     for number, text in enumerate(texts, 1):
         title = f"Rule {number} of Fault{kind.__name__.lstrip('_')} is left out"
         try:
@@ -116,9 +119,13 @@ def _valid(
         except msgspec.DecodeError as error:
             problems.append(f"{title}: {error}")
             continue
-        if rule.fault_handling != simulated:
-            problems.append(f"{title}: only the FaultHandling {simulated} is simulated there")
-            continue
-        codes = {int(code, 16) for code in rule.event_id} - taken
-        taken |= codes
-        yield tuple(sorted(codes)), rule
+        level = rule.fault_handling
+        if level not in LEVELS or (level == MANUAL and kind is _Duration):
+            problems.append(f"{title}: {level!r} is no FaultHandling for it")
+        elif level == SUB_HEALTH:
+            problems.append(f"{title}: an escalation to {level} is not simulated")
+        else:
+            codes = sorted({int(code, 16) for code in rule.event_id} - levels.keys())
+            levels |= dict.fromkeys(codes, level)
+            if level != HARMLESS:
+                yield tuple(codes), rule

@@ -7,6 +7,7 @@ from msgspec import Struct
 from npucli.catalog.events import load_catalogue
 from npucli.node.node import Node
 from npucli.sip import reporting
+from npucli.sip.state import Isolation
 
 # From the mildest to the worst. A chip takes the worst level that it has.
 LEVELS = (
@@ -21,8 +22,26 @@ LEVELS = (
     "ManuallySeparateNPU",
 )
 HARMLESS, SUB_HEALTH, PRE_SEPARATE, MANUAL = *LEVELS[:3], LEVELS[-1]
-# By event id, the levels that a cluster has set in place of the usual ones.
-Levels = dict[int, str]
+
+
+class Levels(Struct):
+    """By event id, the levels that a cluster has set in place of the usual ones."""
+
+    codes: dict[int, str] = {}
+    # For an event that has come too often, and for one that has lasted too long.
+    repeated: dict[int, str] = {}
+    lasting: dict[int, str] = {}
+
+    def of_code(self, event_id: int) -> str:
+        event = load_catalogue().by_id(event_id)
+        # The real plugin takes a code that it does not know for the worst.
+        return self.codes.get(event_id) or (event.handling if event else "SeparateNPU")
+
+    def of_isolation(self, isolation: Isolation) -> str:
+        return self.repeated.get(isolation.event_id or 0, MANUAL)
+
+    def of_lasting(self, event_id: int) -> str:
+        return self.lasting.get(event_id, PRE_SEPARATE)
 
 
 class Fault(Struct, frozen=True):
@@ -46,12 +65,6 @@ class ChipHealth(Struct, frozen=True, kw_only=True):
     is_healthy: bool
 
 
-def level_of(event_id: int, levels: Levels) -> str:
-    event = load_catalogue().by_id(event_id)
-    # The real plugin takes a code that it does not know for the worst.
-    return levels.get(event_id) or (event.handling if event else "SeparateNPU")
-
-
 def chip_health(node: Node, levels: Levels, in_use: Collection[int]) -> list[ChipHealth]:
     return [_judge(node, slot.id, levels, slot.id in in_use) for slot in node.definition.slots]
 
@@ -60,7 +73,9 @@ def _judge(node: Node, device: int, levels: Levels, is_in_use: bool) -> ChipHeal
     record, faults = node.sip.devices[device], list(_faults(node, device, levels))
     card = [fault for fault in faults if not fault.is_network]
     network = [fault for fault in faults if fault.is_network]
-    level = MANUAL if record.isolation else _worst(card)
+    level = _worst(card)
+    if record.isolation:
+        level = max(level, levels.of_isolation(record.isolation), key=_rank)
     is_tolerated = level in (HARMLESS, SUB_HEALTH) or (level == PRE_SEPARATE and is_in_use)
     is_present = record.state == "ready" and node.driver.is_loaded and not record.slices
     return ChipHealth(
@@ -82,8 +97,8 @@ def _faults(node: Node, device: int, levels: Levels) -> Iterator[Fault]:
     for error in rows:
         event_id = error.meaning.event_id
         if event_id and (error.active or event_id in lasting):
-            own = levels.get(event_id, error.meaning.handling)
-            level = max(own, PRE_SEPARATE, key=_rank) if event_id in lasting else own
+            own = levels.codes.get(event_id, error.meaning.handling)
+            level = max(own, levels.of_lasting(event_id), key=_rank) if event_id in lasting else own
             yield Fault(event_id, level, error.last_us)
 
 

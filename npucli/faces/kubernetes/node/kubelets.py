@@ -160,7 +160,7 @@ class Kubelets:
         rest = self._rank_tables.get(name, [])
         if not outage and "device-plugin" not in node.system.stopped:
             in_use, known = containers.chips_in_use(checkpoint_of(node)), self._seen.device_info
-            rest += device_info.writes(setup, name, node, chips, in_use, known(name))
+            rest += device_info.writes(setup, name, node, chips, in_use, self._levels, known(name))
         for pod in self._seen.pods_on(name):
             state = states.get(pod.metadata.uid)
             if outage and node.state != "rebooting":

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from npucli.faces.kubernetes.node import naming
 from npucli.faces.kubernetes.node.checkpoint import wall_time
-from npucli.faces.kubernetes.node.device_info import NO_SUPER_POD, compact
+from npucli.faces.kubernetes.node.device_info import compact
 from npucli.faces.kubernetes.node.health import MANUAL, ChipHealth
 from npucli.faces.kubernetes.objects import Json, NodeObject, Write, condition, contains
 from npucli.faces.kubernetes.setup import TAINT, Setup
@@ -166,6 +166,8 @@ def _plugin_labels(node: Node) -> dict[str, str]:
         "mind-cluster/npu-chip-memory": f"{round(node.definition.slots[0].memory_bytes / GIB)}G",
         "huawei.com/driver.version": node.driver.version,
     }
+    if (super_pod := naming.super_pod_of(node)[0]) != naming.NO_SUPER_POD:
+        labels["huawei.com/topotree.superpodid"] = str(super_pod)
     # A chip of the user's own may have any name, and a label may not.
     return {
         key: "".join(c for c in text if _fits_label(c)).strip("-_.") for key, text in labels.items()
@@ -192,7 +194,8 @@ def _installer_labels(name: str, node: Node) -> dict[str, str]:
         "nodeDEnable": "on",
     }
     if (module := {"A2": "910b", "A3": "a3"}.get(chip.family)) and chip.links.hccs_links:
-        labels["accelerator-type"] = f"module-{module}-{count}"
+        is_joined = naming.super_pod_of(node)[0] != naming.NO_SUPER_POD
+        labels["accelerator-type"] = f"module-{module}-{count}" + "-super-pod" * is_joined
     return labels
 
 
@@ -201,7 +204,7 @@ def _annotations(node: Node, chips: list[ChipHealth]) -> dict[str, str]:
     ports = {
         naming.chip_name(node, slot.id): {
             "IP": device_address(node, slot.id) if has_ports else "",
-            "SuperDeviceID": 0,
+            "SuperDeviceID": naming.super_device_id(node, slot.id),
         }
         for slot in slots
     }
@@ -211,10 +214,11 @@ def _annotations(node: Node, chips: list[ChipHealth]) -> dict[str, str]:
         for c in chips
         if c.level in ("SeparateNPU", MANUAL)
     ]
+    super_pod, index = naming.super_pod_of(node)
     return {
         "baseDeviceInfos": compact(ports),
-        "superPodID": str(NO_SUPER_POD),
-        "serverIndex": str(NO_SUPER_POD),
+        "superPodID": str(super_pod),
+        "serverIndex": str(index),
         "serverType": "A3" if node.definition.chip.family == "A3" else "",
         "ResetInfo": compact({"ThirdPartyResetDevs": [], "ManualResetDevs": separated}),
     }

@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from npucli.faces.kubernetes.node import demand, naming
 from npucli.faces.kubernetes.node.checkpoint import Exit, PodState
 from npucli.faces.kubernetes.node.containers import Tenant
-from npucli.faces.kubernetes.node.device_info import NO_SUPER_POD, compact
+from npucli.faces.kubernetes.node.device_info import compact
 from npucli.faces.kubernetes.node.node_object import device_address
 from npucli.faces.kubernetes.objects import Container, Json, Write, contains
 from npucli.faces.kubernetes.plane.programs import LOOPBACK
@@ -102,7 +102,7 @@ def _annotations(tenant: Tenant) -> dict[str, str]:
                 "pod_name": pod.metadata.name,
                 "server_id": pod.metadata.uid,
                 "host_ip": LOOPBACK,
-                "super_pod_id": NO_SUPER_POD,
+                "super_pod_id": naming.super_pod_of(node)[0],
                 "devices": _devices(tenant),
             }
         )
@@ -111,11 +111,13 @@ def _annotations(tenant: Tenant) -> dict[str, str]:
 
 def _devices(tenant: Tenant) -> list[Json]:
     node = tenant.node
+    is_a3 = node.definition.chip.family == "A3"
     return [
         {
             "device_id": str(node.definition.slots[device].physical_id),
             "device_ip": device_address(node, device),
         }
+        | ({"super_device_id": str(naming.super_device_id(node, device))} if is_a3 else {})
         for device in tenant.state.devices
     ]
 
@@ -133,7 +135,14 @@ def rank_table(tenants: Sequence[Tenant]) -> str:
         for tenant in tenants
     ]
     table = {"status": "completed", "server_list": servers, "server_count": str(len(servers))}
-    return compact(table | {"version": "1.0"})
+    if tenants[0].node.definition.chip.family != "A3":
+        return compact(table | {"version": "1.0"})
+    pods: dict[int, list[Json]] = {}
+    for tenant in tenants:
+        server = {"server_id": tenant.pod.metadata.uid}
+        pods.setdefault(naming.super_pod_of(tenant.node)[0], []).append(server)
+    listed = [{"super_pod_id": str(number), "server_list": own} for number, own in pods.items()]
+    return compact(table | {"super_pod_list": listed, "version": "1.2"})
 
 
 def rank_table_write(setup: Setup, tenants: Sequence[Tenant]) -> Write:
