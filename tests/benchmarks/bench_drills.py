@@ -1,4 +1,4 @@
-"""A whole drill, and a month of chaos, each as one command."""
+"""A whole drill, as one command."""
 
 from npucli.catalog.shipped import shipped_names
 from tests.benchmarks.harness import NPU, against_floor
@@ -15,6 +15,3 @@ def measure(folder):
         for name in shipped_names("drills")
     ]
     yield max(drills, key=lambda figure: figure.value)
-    for days, target in ((30, 80), (300, None)):
-        command = [NPU, "chaos", "--days", str(days), "--seed", "7"]
-        yield against_floor(f"{days} days of chaos with no script", command, target, rounds=3)

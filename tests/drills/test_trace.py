@@ -51,6 +51,7 @@ def test_each_form_gives_the_same_faults(tmp_path, text):
         ("node,start,end\na,1h,2026-01-01", "first fault's"),
         ("node,start,end\na,03/04/2026,04/05/2026", "day or the month"),
         ('node,start_h,end_h\na,"1,250","1,500"', "decimals or thousands"),
+        ("node,event_time,event_type\na,1,fault_end", "has not started"),
         ("node,event_time,event_type\na,1,broke", "no type of event"),
     ],
 )

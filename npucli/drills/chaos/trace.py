@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 from msgspec import Struct
@@ -63,7 +64,7 @@ class _Line(Struct, frozen=True):
 def read_trace(path: str) -> list[Recorded]:
     """In order of time."""
     text = read_text(path, MAX_TRACE_BYTES)
-    is_json = re.match(r"\s*(\{|\[\s*[{\]])", text)
+    is_json = path.lower().endswith(".json") or re.match(r"\s*(\{|\[\s*[{\]])", text)
     lines, units = _of_json(text, path) if is_json else _of_table(text, path)
     if not lines:
         raise BadInput("bad_trace", f"{path} has no faults.", _EXPECTED)
@@ -89,7 +90,7 @@ def _of_json(text: str, path: str) -> tuple[list[_Line], dict[str, int]]:
 def _flattened(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for key, value in record.items():
         for name, own in value.items() if isinstance(value, dict) else [(key, value)]:
-            yield name, "" if own is None else str(own).strip()
+            yield name, "" if own is None else normalize("NFKC", str(own)).strip()
 
 
 def _of_table(text: str, path: str) -> tuple[list[_Line], dict[str, int]]:
@@ -231,20 +232,18 @@ def _spans(lines: list[_Line], times: _Times) -> Iterator[Recorded]:
 
 
 def _paired(lines: list[_Line], times: _Times) -> Iterator[Recorded]:
-    """An end belongs to the earliest start of its node and kind, or of its node if it has none.
-
-    One with no start is of a fault from before the record.
-    """
+    """An end belongs to the earliest start of its node and kind, or else of its node."""
     begun: dict[str, list[_Line]] = {}
     for line in sorted(lines, key=lambda line: (times.at(line, "time"), _is_end(line))):
         own, kind = begun.setdefault(line.cells["node"].casefold(), []), _kind(line)
         if not _is_end(line):
             own.append(line)
-        elif start := next((each for each in own if kind in (_kind(each), ("", ""))), None):
+        elif start := min(own, key=lambda each: _kind(each) != kind, default=None):
             own.remove(start)
             yield _fault(start, times.at(start, "time"), times.at(line, "time"))
         else:
-            yield _fault(line, 0, times.at(line, "time"))
+            message = f"It ends a fault of {line.cells['node'][:40]!r} that has not started."
+            raise _refusal(line, message, "Add its fault_start, or drop it.")
     for start in (line for own in begun.values() for line in own):
         yield _fault(start, times.at(start, "time"), None)
 
