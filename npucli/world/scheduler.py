@@ -10,7 +10,7 @@ from npucli.node.node import Node
 from npucli.sip import admission
 from npucli.store.nodes import NodeRow
 from npucli.text import counted, ranges
-from npucli.units import SECOND, format_size
+from npucli.units import MINUTE, SECOND, format_size
 from npucli.world import jobs, registry
 from npucli.world.events import JobError, JobNote
 from npucli.world.state import Job, JobSpec
@@ -18,6 +18,9 @@ from npucli.world.world import World
 
 # Ours.
 RESTART_AFTER_US = 60 * SECOND
+# A run that is shorter is part of a crash loop, in which that wait grows to about eight hours.
+_SHORT_RUN_US = 30 * MINUTE
+_DOUBLINGS = 9
 # As Volcano's maxRetry.
 DEFAULT_RETRIES = 3
 
@@ -75,7 +78,8 @@ def restart_due_us(job: Job) -> int | None:
         return job.started_us
     is_dead = job.state in ("failed", "killed") and job.may_restart
     down_us = job.ended_us if is_dead else job.broken_us
-    return None if down_us is None else down_us + RESTART_AFTER_US
+    doublings = max(0, job.loops - DEFAULT_RETRIES) if job.spec.backs_off else 0
+    return None if down_us is None else down_us + (RESTART_AFTER_US << min(doublings, _DOUBLINGS))
 
 
 def update(world: World, touched_jobs: Collection[int], touched_nodes: Collection[int]) -> None:
@@ -132,6 +136,8 @@ def _start(world: World, job: Job) -> str:
             return f"{world.name_of(number)}: {why}" if world.node_count > 1 else why
         swaps = dict(zip(unfit, spares, strict=True))
         nodes = [swaps.get(number, number) for number in own]
+    ran_us = (job.broken_us or job.ended_us or 0) - job.started_us - spec.restart_us
+    job.loops = job.loops + 1 if not unfit and ran_us < _SHORT_RUN_US else 0
     step = job.checkpoint_at(world.now_us)
     job.retried, job.retried_from = 1 + job.retried * (step == job.retried_from), step
     jobs.log(world, job, JobNote, "the scheduler is starting it again")

@@ -45,6 +45,8 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     # What is started again after a failure: all of the job, or only the ranks of the nodes at
     # fault, while the others keep their chips (MindCluster's rescheduling by pod).
     recovery: Literal["job", "node"] = "job"
+    # If it keeps dying soon after it starts on the same nodes, the scheduler waits ever longer.
+    backs_off: bool = False
     # Where it finishes. By default it never does.
     steps: Annotated[int, Meta(ge=1, le=1 << 50)] | None = None
     # How long a rank waits in a collective.
@@ -118,6 +120,8 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     # Otherwise: the retries that it has had, since the checkpoint of this step.
     retried: int = 0
     retried_from: int = 0
+    # Its latest restarts in a row that changed no node, and came soon after the one before.
+    loops: int = 0
     is_cancelled: bool = False
     # The nodes that the scheduler may choose from. None is all.
     among: list[int] | None = None

@@ -192,3 +192,9 @@ def test_the_pages_draw_the_figures_and_keep_a_records_text_as_text(blank, tmp_p
     blank.ok(f"chaos --nodes 3 --trace {trace} --spares 0,1 --seeds 2 --jobs 1 --html {page_file}")
     with open_page(page_file) as page:
         assert page.locator("#spread circle").count() == 4
+
+
+def test_a_crash_loop_that_nobody_ends_slows_down(blank, tmp_path):
+    (path := tmp_path / "faults.csv").write_text("node,start,end,kind\nnode-1,1h,10d,nan-loss\n")
+    [job] = blank.json(f"chaos --nodes 2 --spares 0 --runbook none --trace {path}")["jobs"]
+    assert 30 < job["restarts"] < 50 and 0.03 < job["useful_share"] < 0.1

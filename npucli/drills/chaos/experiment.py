@@ -141,6 +141,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
                 devices=devices,
                 nodes=min(size, working - first),
                 recovery="node",
+                backs_off=True,
             )
             for n, first in enumerate(range(0, working, size))
         )
