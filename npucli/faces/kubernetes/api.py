@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -21,6 +22,7 @@ from npucli.faces.kubernetes.setup import NO_ANSWER, Setup
 T = TypeVar("T", bound=Object)
 
 RETRY_S = 0.25
+_OWN_HOSTS = ("127.0.0.1", "::1", "localhost")
 _REQUEST_S = 30
 # The API server ends a watch after this long, so a longer silence is a dead connection.
 _WATCH_S = 300
@@ -90,8 +92,6 @@ def _reason(body: str) -> str:
 async def connected(setup: Setup, key_folder: str | None = None) -> AsyncIterator[Api]:
     """The library unpacks keys into files, and removes them at exit. One that is killed cannot."""
     settings = client.Configuration()
-    # A proxy in the environment is for other hosts than our own.
-    settings.trust_env = setup.is_joined
     try:
         await config.load_kube_config(
             setup.kubeconfig,
@@ -99,6 +99,8 @@ async def connected(setup: Setup, key_folder: str | None = None) -> AsyncIterato
             persist_config=False,
             temp_file_path=key_folder,
         )
+        # As for kubectl, a proxy in the environment is for other hosts than our own.
+        settings.trust_env = urlsplit(settings.host or "").hostname not in _OWN_HOSTS
         library = client.ApiClient(settings)
     # The library lets through whatever a file of another shape runs into.
     except Exception as error:

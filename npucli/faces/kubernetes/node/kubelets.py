@@ -58,6 +58,8 @@ class Kubelets:
         self._world, self._setup, self._seen = world, setup, seen
         self._numbers, self._levels, self._endpoint = numbers, levels, endpoint
         self._rank_tables: dict[str, list[Write]] = {}
+        # The pods of the distributed jobs that this pass has found it cannot start.
+        self._incomplete: set[str] = set()
         # The nodes on which a distributed job has started. They have news too.
         self.reached: set[str] = set()
 
@@ -142,14 +144,20 @@ class Kubelets:
 
     def _gang(self, pod: PodObject, size: int | None) -> list[Tenant] | None:
         """The pods of a distributed job, once all of them wait for it."""
+        if pod.metadata.uid in self._incomplete:
+            return None
         peers, waiting = sorted(self._seen.peers_of(pod), key=demand.order), []
         size = size or self._seen.size_of(pod) or len(peers)
-        for peer in (peer for peer in peers if peer.spec.node_name in self._numbers):
+        bound = [peer for peer in peers if peer.spec.node_name in self._numbers]
+        for peer in bound if len(bound) >= size else ():
             node = self._world.node(self._numbers[peer.spec.node_name])
             state = checkpoint_of(node).pods.get(peer.metadata.uid)
             if state and state.stage == "waiting" and not node_object.outage_of(self._world, node):
                 waiting.append(Tenant(peer, node, state))
-        return waiting[:size] if len(waiting) >= size else None
+        if len(waiting) >= size:
+            return waiting[:size]
+        self._incomplete |= {peer.metadata.uid for peer in peers}
+        return None
 
     def _tell(self, name: str, node: Node) -> Told:
         world, setup, seen = self._world, self._setup, self._seen.node(name)
