@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from typing import Any, NoReturn, Self, TypeVar
 
 import click
@@ -29,9 +29,10 @@ _MAX_UTF16_BYTES = 64 * MIB
 
 # These own the terminal or other processes, or do not answer in JSON.
 _NEVER = {"batch", "serve", "top", "smi", "exec", "env", "completion", "chaos", "drill run"}
+_NEVER |= {"shell", "llm serve"}
 # These compute for long, or change files that no rollback restores.
 _NOT_ATOMIC = {"run", "profile", "llm", "compile", "calibrate", "doctor"}
-_NOT_ATOMIC |= {"snapshot", "drill", "token", "fw pack"}
+_NOT_ATOMIC |= {"snapshot", "drill", "token", "fw pack", "kube"}
 _LINE_END = re.compile(rb"\r\n?|\n")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\s*=\s*", re.ASCII)
 # These never wait or compute.
@@ -186,7 +187,9 @@ class Script:
         return assignment and assignment[1], words
 
     def _check(self, words: list[str], *, is_named: bool) -> None:
-        path = [word for word in words if word not in ("--json", "--")][:2]
+        # The options that every command has may stand before its name.
+        pairs = pairwise(("", *words))
+        path = [word for before, word in pairs if before != "--node" and word[:2] != "--"][:2]
         names = {" ".join(path[:1]), " ".join(path)}
         if refused := names & _NEVER:
             message = f"`npu {min(refused)}` cannot be part of a batch."

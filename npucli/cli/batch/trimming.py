@@ -39,7 +39,8 @@ class Trimmed(click.Command):
         self.invoke(context)
 
     def read(self, arguments: tuple[str, ...], app: App) -> click.Context:
-        if arguments not in self._read:
+        # --node acts on the app while it is read, and each line has an app of its own.
+        if arguments not in self._read or "--node" in arguments:
             if len(self._read) == _MOST_KEPT:
                 self._read.clear()
             # click reaches a short option by way of an exception, whose message it translates.

@@ -128,6 +128,10 @@ def test_a_name_does_not_outlive_a_failure(npu):
         (b"alloc " + b"1" * 3 * MAX_LINE_BYTES, "line_too_long"),
         (b"inof", "unknown_command"),
         (b"top", "not_in_batch"),
+        (b"--node node-0 top", "not_in_batch"),
+        (b"--node=node-0 completion bash", "not_in_batch"),
+        (b"shell -- cat", "not_in_batch"),
+        (b"llm --json serve config.json", "not_in_batch"),
         (b"errors --follow", "not_in_batch"),
         (b"mem write buf-1", "not_in_batch"),
         (b"alloc 1G --state other.db", "not_in_batch"),
@@ -138,6 +142,12 @@ def test_a_bad_line_spoils_no_other(npu, line, code):
     answers = batch(npu, b"alloc 1M\n" + line + b"\nalloc 1M\n")[1]
     assert [a.get("error", {}).get("code") for a in answers] == [None, code, None]
     assert len(handles(npu)) == 2
+
+
+def test_a_repeated_line_goes_to_its_node_each_time(npu):
+    npu.ok("init --nodes 2 --yes")
+    answers = batch(npu, "alloc 1M --node node-1\n" * 3 + "alloc 1M\n")[1]
+    assert [answer["result"]["node"] for answer in answers] == ["node-1"] * 3 + ["node-0"]
 
 
 @both_ends
@@ -156,7 +166,7 @@ def test_atomic_keeps_all_or_nothing(npu):
 @both_ends
 def test_atomic_refuses_what_it_could_not_undo(npu):
     npu.ok("clock set --wait")
-    for line in ("snapshot save a", "reset -i 0 --force --yes"):
+    for line in ("snapshot save a", "kube down", "reset -i 0 --force --yes"):
         answers = batch(npu, f"alloc 1G\n{line}\n", "--atomic")[1]
         assert answers[1]["error"]["code"] == "not_atomic"
     assert (handles(npu), npu.device(0)["state"]) == ([], "ready")
