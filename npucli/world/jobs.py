@@ -263,6 +263,8 @@ def cancel(world: World, job: Job, reason: str) -> None:
     job.is_cancelled, job.obstacle = True, ""
     if job.is_live or job.state == "queued":
         kill(world, job, reason)
+    else:
+        _release(world, job)
 
 
 def evict(world: World, job: Job, node: int, reason: str, state: JobState = "killed") -> None:

@@ -46,9 +46,13 @@ def choose(
     return chosen if len(chosen) == wanted else None
 
 
-def place(world: World, spec: JobSpec, among: list[int] | None) -> list[int] | None:
+def place(
+    world: World, spec: JobSpec, among: list[int] | None, reserved: Collection[int] = ()
+) -> list[int] | None:
     """The nodes for a new job, all of one chip, if there are enough."""
-    every = free_nodes(world, spec, among).values()
+    every = (
+        [n for n in free if n not in reserved] for free in free_nodes(world, spec, among).values()
+    )
     return next(filter(None, (choose(world, spec, free, spec.nodes) for free in every)), None)
 
 
@@ -85,22 +89,29 @@ def restart_due_us(job: Job) -> int | None:
 def update(world: World, touched_jobs: Collection[int], touched_nodes: Collection[int]) -> None:
     """Start the jobs that are due, oldest first. A later one may take what that leaves.
 
+    Until a dead job is due, its nodes are kept for it.
     One that finds no place is tried again when one of its own nodes changes, or one with room.
     """
     workload = registry.workload(world)
     waiting, workload.waiting = {*workload.waiting}, []
     rows = world.rows(list(touched_nodes)) if waiting and world.node_count > 1 else []
     has_room = any(row.summary.schedulable and row.summary.free_devices for row in rows)
+    reserved: set[int] = set()
     for number in sorted(n for n in waiting.union(touched_jobs) if registry.has_job(world, n)):
         job = registry.job(world, number)
-        if (due_us := restart_due_us(job)) is None or due_us > world.now_us:
+        if (due_us := restart_due_us(job)) is None:
             continue
-        if number in waiting and not has_room and not any(n in touched_nodes for n in job.nodes):
+        if due_us > world.now_us:
             workload.waiting.append(number)
-        elif obstacle := _start(world, job):
+            reserved.update(job.nodes if job.spec.nodes > 1 and not job.is_live else ())
+        elif job.obstacle and not has_room and not any(n in touched_nodes for n in job.nodes):
             workload.waiting.append(number)
+        elif obstacle := _start(world, job, reserved):
+            workload.waiting.append(number)
+            has_room = has_room or not job.obstacle
             if obstacle != job.obstacle:
-                jobs.log(world, job, JobError, f"the scheduler finds no place for it: {obstacle}")
+                level = JobError if job.placements else JobNote
+                jobs.log(world, job, level, f"the scheduler finds no place for it: {obstacle}")
             job.obstacle = obstacle
         elif not job.virtual:
             world.wanted_stand_ins.append(job.spec.name)
@@ -109,28 +120,28 @@ def update(world: World, touched_jobs: Collection[int], touched_nodes: Collectio
 
 def _break_deadlock(world: World, waiting: list[Job]) -> None:
     """Of several jobs that each hold nodes and lack others, the youngest gives its own up."""
-    holding = [job for job in waiting if job.is_live]
+    holding = [job for job in waiting if job.is_live and job.obstacle]
     if len(holding) > 1 and not world.touched_nodes:
         jobs.fail(world, holding[-1], "the scheduler gave its nodes to an older job")
 
 
-def _start(world: World, job: Job) -> str:
+def _start(world: World, job: Job, reserved: set[int]) -> str:
     """Start a job, with spares for what is unfit; or say why that cannot be done."""
     if not job.placements:
-        if chosen := place(world, job.spec, job.among):
+        if chosen := place(world, job.spec, job.among, reserved):
             jobs.launch(world, job, chosen)
         return "" if chosen else shortage(job.spec)
     spec, first = job.spec, world.node(job.nodes[0])
     own = [placement.node for placement in job.placements if placement.process is None]
     by_chip = free_nodes(world, spec, job.among) if world.node_count > 1 else {}
-    free = by_chip.get(first.definition.chip.name, [])
-    if spec.nodes > 1 and len(gone := _gone(world, job, own)) > len({*free} - {*own}):
+    free = {*by_chip.get(first.definition.chip.name, ())} - reserved
+    if spec.nodes > 1 and len(gone := _gone(world, job, own)) > len(free - {*own}):
         return f"it lacks {counted(len(gone), 'node')}, and too few are spare."
     unfit = {n: why for n in own if (why := _own_obstacle(world, job, world.node(n)))}
     nodes, devices = own, _with_spare_devices(world, job) if unfit else list(spec.devices)
     if devices is None:
         kept = [number for number in job.nodes if number not in unfit]
-        spares = choose(world, spec, [*{*free} - {*job.nodes}], len(unfit), kept)
+        spares = choose(world, spec, [*free - {*job.nodes}], len(unfit), kept)
         if spares is None:
             number, why = next(iter(unfit.items()))
             return f"{world.name_of(number)}: {why}" if world.node_count > 1 else why

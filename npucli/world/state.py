@@ -219,7 +219,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
 
 class Workload(Struct):
     last_job: int = 0
-    # The scheduler's jobs that are due to start, and have found no place.
+    # The scheduler's jobs that are yet to start, or to start again.
     waiting: list[int] = []
 
 

@@ -156,9 +156,11 @@ def test_a_script_that_drains_and_tickets_is_compared_with_the_crew(blank, tmp_p
         '  npu nodes drain --node "$node" --yes && npu ticket open --node "$node" unhealthy\n'
         "done\n"
     )
-    run = "chaos --nodes 6 --spares 2 --days 10 --rate 0.4 --seed 1"
+    (tmp_path / "faults.csv").write_text("node,start,end,kind\nnode-1,1h,20h,link-down\n")
+    run = "chaos --nodes 4 --trace faults.csv"
     report = blank.json(f"{run} -- sh drain.sh")
-    assert report["script_calls"] and report["repairs"]["tickets"] and report["spares_used"]
+    assert report["script_calls"]
+    assert report["repairs"]["tickets"] == report["spares_used"] == 1
     found = blank.json(f"{run} --seeds 1 --runbook crew --runbook 'sh drain.sh'")
     assert found["alternatives"][1]["useful_share"]["mean"] == report["useful_share"]
 

@@ -77,3 +77,14 @@ def test_two_jobs_that_each_lack_a_node_do_not_keep_each_other_waiting(cluster):
     cluster.ok("nodes uncordon --node all")
     assert processes(cluster) == [1] * 6
     cluster.ok("check")
+
+
+def test_a_queued_job_does_not_take_the_nodes_of_one_that_is_about_to_restart(cluster):
+    cluster.ok("job start older --nodes 4")
+    cluster.ok("job start younger --nodes 4")
+    cluster.ok("nodes drain --node node-0 --yes")
+    cluster.ok("clock advance 2m")
+    assert [job["state"] for job in cluster.json("job list")["jobs"]] == ["running", "queued"]
+    cluster.ok("nodes drain --node node-1 --yes")
+    cluster.ok("job kill older")
+    assert [job["state"] for job in cluster.json("job list")["jobs"]] == ["killed", "running"]

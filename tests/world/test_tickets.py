@@ -31,3 +31,14 @@ def test_a_script_with_only_real_tools_can_open_one(blank):
     script = "npu ticket open -i 0 help && npu ticket list"
     done = blank("--json drill run sticky-timeout --real-tools -- sh -c", script)
     assert "Opened ticket 1 for node-0 device 0." in done.json["runs"][0]["output"]
+
+
+def test_a_dead_switch_is_mended_by_its_own_ticket_and_not_by_those_of_its_nodes(blank):
+    blank.ok("init --nodes 8 --devices 2 --clock manual")
+    blank.ok("inject switch-down --switch leaf-1")
+    blank.ok("ticket open --node node-4 'its ports are down'")
+    blank.ok("ticket open --switch leaf-1 'all of its ports are down'")
+    blank.ok("clock advance 5h")
+    findings = [ticket["finding"] for ticket in blank.json("ticket list")["tickets"]]
+    assert findings == ["no fault found", "mended the switch (switch-down)"]
+    assert {switch["state"] for switch in blank.json("fabric")["switches"]} == {"up"}

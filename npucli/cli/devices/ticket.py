@@ -48,6 +48,10 @@ def open_(
     """
     rack = f"rack-{rack}" if rack and rack.isdigit() else rack
     places = [name for name in (switch, rack, "storage-0" if storage else None) if name is not None]
+    if (switch and not re.match("(?i) *(leaf|spine)", switch)) or (
+        rack and not re.match("(?i) *rack", rack)
+    ):
+        raise click.UsageError("Name a switch as leaf-0 or spine-0, and a rack as rack-0.")
     if len(places) > 1:
         raise click.UsageError("Give one of --switch, --rack and --storage.")
     opened = app.server.tickets.open(" ".join(words), devices, place=next(iter(places), None))
