@@ -1,8 +1,11 @@
 """Other tests run on an editable install, which has every file whatever the wheel leaves out."""
 
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from itertools import chain
 
 import pytest
 
@@ -27,3 +30,19 @@ def test_a_build_holds_every_file_of_the_package(tmp_path):
     wanted = files_in(source / "npucli")
     wanted |= {name / path for name in MAPPED for path in files_in(source / name)}
     assert wanted - files_in(built / "npucli") == set()
+
+
+def test_every_imported_package_is_one_that_users_get():
+    """The `dev` extra is for us alone."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [names for key, names in project["optional-dependencies"].items() if key != "dev"]
+    declared = {
+        re.match(r"[\w-]+", name)[0].replace("-", "_").removeprefix("python_").removeprefix("py")
+        for name in chain(project["dependencies"], *extras)
+    }
+    sources = "\n".join(path.read_text() for path in (ROOT / "npucli").rglob("*.py"))
+    statement = r"^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*(?: as \w+)?$)"
+    imported = {"".join(found) for found in re.findall(statement, sources, re.MULTILINE)}
+    # onnx brings protobuf, and only pytest loads our plugin.
+    others = {"npucli", "_npu_simulator", "google", "pytest"}
+    assert imported - sys.stdlib_module_names - declared == others
