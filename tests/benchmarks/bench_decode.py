@@ -22,7 +22,7 @@ def _plog(n):
     )
 
 
-def _training(n):
+def training_line(n):
     return (
         f"[rank{n % 8}]: iteration {n}/900000 | consumed samples: {n * 512} | elapsed time (ms):"
         f" {n * 37 % 9000 / 10} | learning rate: 1.{n % 977:03}E-05 | lm loss: 2.{n * 31:06}E+00\n"
@@ -49,7 +49,7 @@ def _cpu_seconds(command):
 
 def measure(folder):
     log = folder / "job.log"
-    for name, line in (("a plog", _plog), ("a console", _training), ("an error storm", _storm)):
+    for name, line in (("a plog", _plog), ("a console", training_line), ("an error storm", _storm)):
         lines = "".join(map(line, range(50_000))).encode()
         with log.open("wb") as file:
             while file.tell() < MEGABYTES * 1e6:

@@ -4,6 +4,7 @@ A figure is a ratio to a baseline taken in the same run, since absolute times mo
 """
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -31,14 +32,20 @@ class Figure:
         return self.value >= self.target if self.at_least else self.value <= self.target
 
 
-def seconds(action):
+def seconds(action, clock=time.perf_counter):
     """The wall time of a function, or of a command given as a list."""
-    start = time.perf_counter()
+    start = clock()
     if callable(action):
         action()
     else:
         subprocess.run(action, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    return clock() - start
+
+
+def cpu_seconds(action):
+    """The CPU time of this process, and of the children that it has waited for."""
+    both = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    return seconds(action, lambda: sum(sum(resource.getrusage(who)[:2]) for who in both))
 
 
 def medians(*actions, rounds=21):
