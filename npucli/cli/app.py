@@ -126,4 +126,5 @@ class App:
 
 
 def wants_colour(stream: object) -> bool:
-    return bool(getattr(stream, "isatty", bool)()) and not os.environ.get("NO_COLOR")
+    is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return bool(getattr(stream, "isatty", bool)()) and not is_refused

@@ -98,8 +98,7 @@ def test_quick_commands_import_nothing_heavy(npu, command):
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
-    assert not imported & {"numpy", "onnx", "psutil", "tomli"}
-    assert ("rich" in imported) == (command == "info")
+    assert not imported & {"numpy", "onnx", "psutil", "rich", "tomli"}
 
 
 def test_a_closed_pipe_is_quiet(npu):

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from npucli.cli.render import Cell, draw, status, table
+from npucli.cli.styled import Styled, Table
 from npucli.nodesets import compress
 from npucli.server.operations.errors import ErrorInfo
 from npucli.server.operations.nodes import NodeInfo, NodeList
@@ -55,11 +53,11 @@ def _rows(nodes: Iterable[NodeInfo]) -> list[tuple[int, list[Cell]]]:
 _HEADERS = ["~Node", "State", "Health", "Devices OK", ">Jobs", ">Load", "~Reason"]
 
 
-def node_table(nodes: list[NodeInfo]) -> RenderableType:
+def node_table(nodes: list[NodeInfo]) -> Table:
     return table(_HEADERS, [cells for _, cells in _rows(nodes)])
 
 
-def overview(cluster: NodeList, most_rows: int = _MOST_ROWS) -> list[RenderableType]:
+def overview(cluster: NodeList, most_rows: int = _MOST_ROWS) -> list[Styled | Table]:
     """The totals, then the worst nodes first."""
     nodes, rows = cluster.nodes, _rows(cluster.worst_first())
     chips = Counter[str]()
@@ -71,16 +69,16 @@ def overview(cluster: NodeList, most_rows: int = _MOST_ROWS) -> list[RenderableT
         sum(n.memory_total_bytes for n in nodes),
     )
     load = sum(node.load_percent * node.devices_total for node in nodes) / max(1, chips.total())
-    title = Text.assemble(
+    title = Styled(
         (counted(len(nodes), "node"), "bold"),
         f"  {plain(cluster.cluster)}  ",
         (f"simulated time {cluster.time[:19].replace('T', ' ')} UTC\n", "dim"),
         plain(", ".join(f"{count:,} x Ascend {chip}" for chip, count in chips.items())),
         f"   {healthy:,} OK   load {load:.0f}%   memory {format_size(used)} / {format_size(total)}",
     )
-    parts = [title, table(_HEADERS, [cells for _, cells in rows[:most_rows]])]
+    parts: list[Styled | Table] = [title, table(_HEADERS, [cells for _, cells in rows[:most_rows]])]
     if left_out := sum(count for count, _ in rows[most_rows:]):
-        parts.append(Text(f"{counted(left_out, 'more node')}: see `npu nodes`.", "dim"))
+        parts.append(Styled((f"{counted(left_out, 'more node')}: see `npu nodes`.", "dim")))
     return parts
 
 

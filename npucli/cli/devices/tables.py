@@ -1,9 +1,7 @@
 """How `npu info` draws a server and a device. The overview fits 80 columns."""
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from npucli.cli.render import Cell, draw, fields, status, table
+from npucli.cli.styled import Styled, Table
 from npucli.server.operations.devices import DeviceInfo, ServerInfo
 from npucli.text import plain, ranges
 from npucli.units import MIB, format_size
@@ -11,10 +9,10 @@ from npucli.units import MIB, format_size
 _BAR_COLUMNS = 8
 
 
-def _title(info: ServerInfo) -> Text:
+def _title(info: ServerInfo) -> Styled:
     server = info.server
     versions = dict.fromkeys(d.firmware_version for d in info.devices if d.firmware_version)
-    return Text.assemble(
+    return Styled(
         (f"{server.device_count} x Ascend {plain(server.chip)}", "bold"),
         f"  {server.node if server.node_count > 1 else plain(server.name)}  ",
         (f"simulated time {server.time[:19].replace('T', ' ')} UTC\n", "dim"),
@@ -23,10 +21,10 @@ def _title(info: ServerInfo) -> Text:
     )
 
 
-def _bar(share: float) -> Text:
+def _bar(share: float) -> Styled:
     filled = round(share * _BAR_COLUMNS)
     style = "red" if share > 0.95 else "cyan"
-    return Text.assemble(("━" * filled, style), ("┄" * (_BAR_COLUMNS - filled), "dim"))
+    return Styled(("━" * filled, style), ("┄" * (_BAR_COLUMNS - filled), "dim"))
 
 
 def _with_unit(value: float | None, unit: str) -> str | None:
@@ -47,7 +45,7 @@ def _row(device: DeviceInfo, has_twins: bool) -> list[Cell]:
         f"{device.card}/{device.chip}" if has_twins else device.card,
         status(_standing(device) if device.state == "ready" else device.state),
         status(device.health),
-        Text(_with_unit(device.temperature_c, "C") or "-", hot),
+        Styled((_with_unit(device.temperature_c, "C") or "-", hot)),
         None if device.power_w is None else f"{device.power_w:.0f}W",
         _with_unit(device.aicore_percent, "%"),
         None if is_lost else f"{memory.used_bytes // MIB} / {memory.total_bytes // MIB}",
@@ -55,14 +53,14 @@ def _row(device: DeviceInfo, has_twins: bool) -> list[Cell]:
     ]
 
 
-def _processes(devices: list[DeviceInfo]) -> RenderableType:
+def _processes(devices: list[DeviceInfo]) -> Styled | Table:
     rows: list[list[Cell]] = [
         [device.id, process.pid, process.memory_bytes // MIB, process.name]
         for device in devices
         for process in device.processes
     ]
     if not rows:
-        return Text("No processes.", "dim")
+        return Styled(("No processes.", "dim"))
     return table([">ID", ">PID", ">Memory MiB", "~Process"], rows)
 
 
@@ -108,7 +106,7 @@ def draw_detail(info: ServerInfo) -> None:
         ("Bus id", device.bus_id),
         ("Serial number", device.serial_number),
         ("State", status(device.state)),
-        ("Health", Text.assemble(status(device.health), "  ", " ".join(device.event_ids))),
+        ("Health", Styled(status(device.health), "  ", " ".join(device.event_ids))),
         ("Scheduling", "open" if _standing(device) == "ready" else status(_standing(device))),
         ("Microcode", ", ".join(device.features) or None),
         ("Temperature", _with_unit(device.temperature_c, " C")),
@@ -128,5 +126,5 @@ def draw_detail(info: ServerInfo) -> None:
         ]
     if link:
         rest = f", {link.bandwidth_percent}% of its bandwidth, dropped {link.down_count} times"
-        pairs.append(("Link", Text.assemble(status(link.state), rest)))
+        pairs.append(("Link", Styled(status(link.state), rest)))
     draw(_title(info), fields(pairs), *_remarks([device]), _processes([device]))

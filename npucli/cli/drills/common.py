@@ -46,9 +46,8 @@ def last_words(run: "ScriptRun") -> str:
 
 
 def _draw_debrief(result: "Debrief") -> None:
-    from rich.text import Text
-
     from npucli.cli.render import draw, paragraph, status, table
+    from npucli.cli.styled import Styled
     from npucli.drills.debrief.report_text import cause_name, hint_cost, offset
 
     causes = [
@@ -57,9 +56,9 @@ def _draw_debrief(result: "Debrief") -> None:
             "never" if c.ended_offset_s is None else offset(c.ended_offset_s),
             c.device,
             c.card,
-            Text(plain(f"{cause_name(c)}, a decoy"), "dim")
+            Styled((plain(f"{cause_name(c)}, a decoy"), "dim"))
             if c.decoy
-            else Text.assemble((plain(cause_name(c)), "bold"), plain(f". {c.effect}")),
+            else Styled((plain(cause_name(c)), "bold"), plain(f". {c.effect}")),
         )
         for c in result.causes
     ]
@@ -77,21 +76,20 @@ def _draw_debrief(result: "Debrief") -> None:
     word, style = ("PASSED", "bold green") if result.passed else ("NOT PASSED", "bold red")
     heading = f"\nDrill {result.name}, seed {result.seed}. Simulated times count from the page."
     draw(
-        Text.assemble((plain(result.title), "bold"), heading),
+        Styled((plain(result.title), "bold"), heading),
         table([">Struck", ">Ended", ">Device", ">Card", "~What really happened"], causes),
         _deeds(result),
         *([last_words(worst[-1])] if worst and (worst[-1].exit_code or not result.passed) else []),
         *([table(["A good solution", "~Why"], steps)] if steps else []),
         *([paragraph(result.lesson)] if result.lesson else []),
         table(["", "Criterion", ">Points", "~Why (* is required to pass)"], grade),
-        Text.assemble((word, style), f", {result.score} of 100{hint_cost(result)}."),
+        Styled((word, style), f", {result.score} of 100{hint_cost(result)}."),
     )
 
 
 def _deeds(result: "Debrief") -> "RenderableType":
-    from rich.text import Text
-
     from npucli.cli.render import table
+    from npucli.cli.styled import Styled
     from npucli.drills.debrief.report_text import counted, deeds, offset
 
     done = deeds(result)
@@ -101,7 +99,7 @@ def _deeds(result: "Debrief") -> "RenderableType":
             offset(deed.offset_s),
             *[deed.actor] * is_team,
             ranges(deed.devices),
-            Text(plain(counted(deed)), "dim" if deed.lane == "look" else ""),
+            Styled((plain(counted(deed)), "dim" if deed.lane == "look" else "")),
         ]
         for deed in done[:_MOST_DEEDS]
     ]

@@ -84,13 +84,12 @@ def _say_as_plugin(report: HealthReport) -> None:
 
 
 def _draw_health(app: App, report: HealthReport) -> None:
-    from rich.text import Text
-
     from npucli.cli.render import device_table, draw, status
+    from npucli.cli.styled import Styled
 
-    verdict = Text.assemble(status(report.verdict), f": {plain(report.reason)}.")
+    verdict = Styled(status(report.verdict), f": {plain(report.reason)}.")
     if report.next_step:
-        verdict.append(f"\n{plain(report.next_step)}")
+        verdict = Styled(verdict, f"\n{plain(report.next_step)}")
     rows = [
         (d.node, (d.id, status(d.verdict), d.reason, d.next_step))
         for d in report.devices

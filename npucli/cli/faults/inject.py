@@ -138,9 +138,8 @@ def _when(report: InjectionReport) -> str:
 
 
 def _draw_kinds(kinds: list[Fault]) -> None:
-    from rich.text import Text
-
     from npucli.cli.render import draw, fields
+    from npucli.cli.styled import Styled
 
     for fault in kinds:
         pairs = []
@@ -153,7 +152,7 @@ def _draw_kinds(kinds: list[Fault]) -> None:
             pairs.append(("  Follows", variant.symptom))
             pairs += [("  Decoy", variant.decoy)] if variant.decoy else []
             pairs.append(("  Cure", variant.cure + forever))
-        draw(Text.assemble((plain(fault.name), "bold"), f": {plain(fault.summary)}"))
+        draw(Styled((plain(fault.name), "bold"), f": {plain(fault.summary)}"))
         draw(fields(pairs))
         click.echo()
     draw("Each takes --after and --for. `npu errors codes` lists the event ids, which work too.")

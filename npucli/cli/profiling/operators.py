@@ -141,14 +141,14 @@ def operator_tables(
     profile: "Profile", metrics: Sequence[str], top: int | None
 ) -> Iterator["RenderableType"]:
     """Those of the device that the others wait for."""
-    from npucli.cli.render import console, table
+    from npucli.cli.render import screen_columns, table
 
     slowest = max(range(len(profile.ranks)), key=lambda rank: profile.ranks[rank].compute_ms)
     own = [op for op in profile.operators if op.rank == slowest]
     if not own:
         return
     rows, total_ms = _rows(own, USUAL_ROWS if top is None else top), sum(o.time_ms for o in own)
-    for columns in _tables(rows, total_ms, metrics, console().width):
+    for columns in _tables(rows, total_ms, metrics, screen_columns()):
         yield table(list(columns), zip(*columns.values(), strict=True))
     lines = []
     if len(rows) < len(own):

@@ -130,7 +130,7 @@ def draw_comparison(
     comparison: "Comparison", metrics: Sequence[str], top: int | None, labels: Sequence[str] = ()
 ) -> None:
     """Given `metrics` or `top`, each profile is drawn in full before the comparison."""
-    from npucli.cli.render import console, draw, fields, table
+    from npucli.cli.render import draw, fields, screen_columns, table
 
     profiles, first = comparison.profiles, comparison.profiles[0]
     labels = labels or [each.chip for each in profiles]
@@ -140,7 +140,7 @@ def draw_comparison(
     if not first.iterations:
         del columns[">Mean"]
     for header in ("Bound", ">Cubes", ">Memory"):
-        if table_width(columns) > console().width:
+        if table_width(columns) > screen_columns():
             del columns[header]
     devices = f" on {len(first.ranks)} devices" if first.ranks[1:] else ""
     in_full = profiles if metrics or top is not None else ()

@@ -46,6 +46,10 @@ class View(Struct, kw_only=True):
     footer: Text
 
 
+def _status(word: str) -> Text:
+    return status(word).__rich__()
+
+
 def compose(watch: Watch, width: int, view: View | None = None) -> Text:
     lines = _on_screen(watch, width, view) if view else _on_paper(watch, width)
     for line in lines:
@@ -102,7 +106,7 @@ def _title(watch: Watch, width: int) -> Text:
 
 def _healths(watch: Watch) -> Text:
     counts = Counter(device.health for device in watch.frame.devices).most_common()
-    return Text(", ").join(Text.assemble(f"{count} ", status(word)) for word, count in counts)
+    return Text(", ").join(Text.assemble(f"{count} ", _status(word)) for word, count in counts)
 
 
 def _section(title: str, lines: list[Text], width: int) -> list[Text]:
@@ -128,7 +132,7 @@ def _devices(
         history = watch.history[device.id]
         label = f"{drawing.POINTER if place == chosen else ' '}{device.id:>2}  "
         line = Text.assemble((label, "bold" if place == chosen else ""))
-        line += fit(status(_state(device)), state_columns + 1) + fit(status(device.health), 8)
+        line += fit(_status(_state(device)), state_columns + 1) + fit(_status(device.health), 8)
         for measure in _MEASURES:
             share, style = _point(watch, measure, history[-1])
             figure = f" {_figure(measure, history[-1], device):>{measure.columns}}"
@@ -209,7 +213,7 @@ def _processes(watch: Watch) -> list[Text]:
         line.append(f"  on {ranges([*held]):<{where_columns}} {format_size(sum(held.values())):>9}")
         if job := jobs.get(pid):
             pace = job.steps_per_s / job.nominal_steps_per_s
-            line += Text.assemble("  ", status(job.state))
+            line += Text.assemble("  ", _status(job.state))
             if job.state == "running" and pace < 0.995:
                 line.append(f" at {pace:.0%} of its speed", "yellow")
         lines.append(line)

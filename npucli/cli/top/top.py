@@ -48,10 +48,10 @@ def top(app: App, devices: Which, interval: int, count: int | None) -> None:
             return
 
     def render(_: object) -> None:
-        from npucli.cli.render import console, draw
+        from npucli.cli.render import draw, screen_columns
         from npucli.cli.top.frame import compose
 
-        width = console().width if sys.stdout.isatty() else 100
+        width = screen_columns() if sys.stdout.isatty() else 100
         draw(compose(watch, width) if isinstance(watch, Watch) else watch.compose())
 
     from npucli.cli.streaming import ticks
