@@ -17,7 +17,7 @@ def span(seconds: float | None) -> str | None:
 def _setting(result: ChaosReport | Comparison) -> str:
     server = result.server
     where = f"{result.nodes:,} nodes of {server}" if result.nodes > 1 else f"a {server} server"
-    return f"{result.days:g} simulated days on {where}"
+    return f"{result.days:g} simulated day{'s' * (result.days != 1)} on {where}"
 
 
 def heading(report: ChaosReport) -> str:
