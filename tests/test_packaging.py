@@ -1,5 +1,6 @@
 """Other tests run on an editable install, which has every file whatever the wheel leaves out."""
 
+import ast
 import re
 import shutil
 import subprocess
@@ -32,6 +33,7 @@ def test_a_build_holds_every_file_of_the_package(tmp_path):
     assert wanted - files_in(built / "npucli") == set()
 
 
+@pytest.mark.slow
 def test_every_imported_package_is_one_that_users_get():
     """The `dev` extra is for us alone."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -40,9 +42,13 @@ def test_every_imported_package_is_one_that_users_get():
         re.match(r"[\w-]+", name)[0].replace("-", "_").removeprefix("python_").removeprefix("py")
         for name in chain(project["dependencies"], *extras)
     }
-    sources = "\n".join(path.read_text() for path in (ROOT / "npucli").rglob("*.py"))
-    statement = r"^ *(?:from (\w+)[\w.]* import |import (\w+)[\w.]*(?: as \w+)?$)"
-    imported = {"".join(found) for found in re.findall(statement, sources, re.MULTILINE)}
+    trees = (ast.parse(path.read_text()) for path in (ROOT / "npucli").rglob("*.py"))
+    imported = {
+        getattr(node, "module", alias.name).partition(".")[0]
+        for node in chain.from_iterable(map(ast.walk, trees))
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0)
+        for alias in node.names
+    }
     # onnx brings protobuf, and only pytest loads our plugin.
     others = {"npucli", "_npu_simulator", "google", "pytest"}
     assert imported - sys.stdlib_module_names - declared == others

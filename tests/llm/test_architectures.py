@@ -116,6 +116,70 @@ def test_modules_that_a_checkpoint_exempts_keep_their_size():
     assert size("model.layers.3.self_attn.o_proj") - size() == pytest.approx(attention / 2.5)
 
 
+# A layer of Qwen3-32B has these weights in attention, and in each of its three other matrices.
+ATTENTION, MATRIX = 5120 * (8192 + 1024) * 2, 5120 * 25600
+INT8 = {"weights": {"num_bits": 8, "type": "int"}}
+INT4 = {"weights": {"num_bits": 4, "type": "int"}}
+GPTQ = {"quant_method": "gptq", "bits": 8, "group_size": -1}
+
+
+def grouped(*groups, **more):
+    table = {f"group_{number}": group for number, group in enumerate(groups)}
+    return {"quant_method": "compressed-tensors", "config_groups": table, **more}
+
+
+def by_tensor(form):
+    attention = [f"self_attn.{letter}_proj" for letter in "qkvo"]
+    modules = [*attention, "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj", "input_layernorm"]
+    return {f"model.layers.{n}.{name}.weight": form(n, name) for n in range(64) for name in modules}
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved_bytes"),
+    [
+        (GPTQ | {"dynamic": {"-:.*attn.*": {}, "-:.*mtp.*": {}, "lm_head": {}}}, 192 * MATRIX),
+        (
+            GPTQ | {"dynamic": {r"+:.*\.down_proj": {"bits": 4}}},
+            64 * (ATTENTION + 3.5 * MATRIX),
+        ),
+        (GPTQ | {"extra_config": {"model.layers.5": {"bits": 16}}}, 63 * (ATTENTION + 3 * MATRIX)),
+        (grouped(INT8 | {"targets": ["re:.*self_attn.*"]}), 64 * ATTENTION),
+        (
+            grouped(INT8 | {"targets": ["Linear"]}, INT4 | {"targets": ["re:.*mlp.*"]}),
+            64 * (ATTENTION + 4.5 * MATRIX),
+        ),
+        (
+            grouped(INT8, ignore=[r"re:model\.layers\.([0-2]|63)\.mlp\..*"]),
+            64 * ATTENTION + 180 * MATRIX,
+        ),
+        (grouped(INT8, ignore=[r"re:model\.layers\.[0-3]\..*"]), 60 * (ATTENTION + 3 * MATRIX)),
+        (
+            by_tensor(lambda n, name: "FLOAT" if "down" in name and n else "W8A8"),
+            64 * ATTENTION + 129 * MATRIX,
+        ),
+        (
+            {
+                "quant_algo": "MIXED_PRECISION",
+                "quantized_layers": {
+                    "model.layers.0.mlp.down_proj": {"quant_algo": "NVFP4"},
+                    "lm_head": {"quant_algo": "FP8"},
+                },
+            },
+            MATRIX * (2 - 4.5 / 8) + 5120 * 151936,
+        ),
+    ],
+)
+def test_each_module_has_the_form_that_its_quantiser_gave_it(declared, saved_bytes):
+    found = weights_gib(QWEN3_32B) - weights_gib(QWEN3_32B | {"quantization_config": declared})
+    assert found * GIB == pytest.approx(saved_bytes)
+
+
+def test_exempting_a_feed_forward_block_exempts_its_experts():
+    declared = GPTQ | {"modules_to_not_convert": ["model.layers.0.mlp*"]}
+    sizes = [weights_gib(MIXTRAL | {"quantization_config": each}) for each in (declared, GPTQ)]
+    assert (sizes[0] - sizes[1]) * GIB == pytest.approx(8 * 3 * 4096 * 14336)
+
+
 def test_a_folder_from_nvidias_quantiser_is_known_by_its_own_file(blank, config):
     folder = config(QWEN3_32B).parent
     declared = {"quantization": {"quant_algo": "FP8", "exclude_modules": ["lm_head"]}}
@@ -132,6 +196,11 @@ def test_a_folder_from_huaweis_quantiser_is_known_by_its_description(blank, conf
     assert (answer["quantization"], answer["fits"]) == ("w8a8", True)
     assert answer["memory"]["weight_bytes"] == pytest.approx(32 * GIB, rel=0.01)
     assert not blank.json("llm --chip A2 --quantization none", folder)["fits"]
+    forms = by_tensor(lambda _, name: "FLOAT" if "down" in name else "W8A8_DYNAMIC")
+    (folder / "quant_model_description.json").write_text(json.dumps(forms))
+    config(QWEN3_32B | {"quantize": "w8a8"})
+    more_bytes = blank.json("llm --chip A2", folder)["memory"]["weight_bytes"]
+    assert more_bytes - answer["memory"]["weight_bytes"] == 64 * MATRIX
 
 
 @pytest.mark.parametrize(
@@ -148,6 +217,7 @@ def test_a_folder_from_huaweis_quantiser_is_known_by_its_description(blank, conf
         (SHALLOW | {"layer_types": ["mamba"] * 4}, "layer_types has a recurrent layer"),
         (SHALLOW | {"quantize": "w8a8sc"}, "quantize has 'w8a8sc'"),
         (SHALLOW | {"quantization_config": {"quant_method": "aqlm"}}, "quant_method has 'aqlm'"),
+        (SHALLOW | {"quantization_config": GPTQ | {"ignore": ["odd_part"]}}, "has 'odd_part'"),
         ({"model_type": "baichuan", "hidden_size": 4096}, "num_hidden_layers is missing"),
     ],
 )

@@ -11,7 +11,7 @@ from npucli.catalog.architectures.family import Family
 from npucli.errors import BadInput
 
 BlockKind = Literal["attention", "recurrent", "feed_forward", "experts", "embedding", "head"]
-# "fixed" is never quantised: tables, routers and the head.
+# "fixed" is not quantised with the rest: tables, routers and the head.
 Role = Literal["attention", "recurrent", "dense", "shared", "experts", "fixed"]
 MAX_TENSOR_PARALLEL = 64
 

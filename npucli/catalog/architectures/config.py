@@ -3,16 +3,21 @@
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from npucli.catalog.architectures import quantization as quantizing
 from npucli.catalog.architectures.blocks import Architecture, Block, Matrix
 from npucli.catalog.architectures.family import FOLDER, load_family
 from npucli.catalog.architectures.keys import Keys, refusal
 from npucli.catalog.architectures.layers import build_layers, norm_size
+from npucli.catalog.architectures.quantization import (
+    Scheme,
+    quantized,
+    read_cache_quantization,
+    read_scheme,
+    storage_named,
+)
 from npucli.catalog.shipped import shipped_names
 from npucli.errors import suggest
 from npucli.host.reading import read_text
@@ -20,9 +25,11 @@ from npucli.units import MIB
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/[\w.-]+(?<!\.json)")
 # Huawei's quantiser leaves config.json as it was, and names each tensor's form in this file.
-_DESCRIPTION, _MAX_DESCRIPTION_BYTES = "quant_model_description.json", 64 * MIB
+_DESCRIPTION = "quant_model_description.json"
 # NVIDIA's does the same with this one.
 _MODELOPT = "hf_quant_config.json"
+# Older quantisers put those lists in config.json itself.
+_MAX_BYTES = 64 * MIB
 # Where a model that also sees or hears keeps its language model, and what it says for both.
 _INNER_TABLES = ("text_config", "llm_config", "language_config")
 _OUTER_KEYS = (
@@ -62,9 +69,9 @@ def _locate(name: str) -> str:
         raise refusal(name, problem, hint) from None
 
 
-def _load(path: str, **limit: int) -> dict[str, Any]:
+def _load(path: str) -> dict[str, Any]:
     try:
-        fields = json.loads(read_text(path, **limit))
+        fields = json.loads(read_text(path, _MAX_BYTES))
     except (ValueError, RecursionError) as error:
         raise refusal(path, f"this is not JSON ({error}).") from None
     if not isinstance(fields, dict):
@@ -72,15 +79,16 @@ def _load(path: str, **limit: int) -> dict[str, Any]:
     return fields
 
 
-def _described_quantization(folder: str) -> dict[str, Any]:
+def _with_quantization(fields: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Huawei's file outranks the config, which may still describe the checkpoint before it."""
+    if os.path.isfile(path := os.path.join(folder, _DESCRIPTION)):
+        return fields | {"quantization_config": _load(path)}
     if os.path.isfile(path := os.path.join(folder, _MODELOPT)):
-        return {"quantization_config": _load(path).get("quantization")}
-    if not os.path.isfile(path := os.path.join(folder, _DESCRIPTION)):
-        return {}
-    tensors = _load(path, limit_bytes=_MAX_DESCRIPTION_BYTES)
-    forms = Counter(str(form) for name, form in tensors.items() if name.endswith(".weight"))
-    del forms["FLOAT"]
-    return {"quantize": forms.most_common(1)[0][0]} if forms else {}
+        tables = _load(path).get("quantization"), fields.get("quantization_config") or {}
+        if not (isinstance(tables[0], dict) and isinstance(tables[1], dict)):
+            raise refusal(path, "this does not say how the weights are quantised.")
+        return fields | {"quantization_config": tables[0] | tables[1]}
+    return fields
 
 
 def read_architecture(name: str, quantization: str | None = None) -> Architecture:
@@ -89,7 +97,7 @@ def read_architecture(name: str, quantization: str | None = None) -> Architectur
     fields = _load(path)
     stem = os.path.splitext(os.path.basename(path))[0]
     if stem == "config":
-        fields = _described_quantization(os.path.dirname(path)) | fields
+        fields = _with_quantization(fields, os.path.dirname(path))
         stem = "" if os.path.exists(name) else name
     return describe(fields, name if stem == name else path, stem, quantization)
 
@@ -165,7 +173,11 @@ def describe(
     """Read a parsed config. `quantization` takes the place of what the config says of that."""
     notes = []
     if inner := next((fields[k] for k in _INNER_TABLES if isinstance(fields.get(k), dict)), None):
-        fields = {key: fields[key] for key in _OUTER_KEYS if key in fields} | inner
+        outer = {key: fields[key] for key in _OUTER_KEYS if key in fields}
+        # A quantiser writes its table for the whole model, beside the original's inner one.
+        fields = (
+            outer | inner | {key: outer[key] for key in ["quantization_config"] if outer.get(key)}
+        )
         notes.append("Only the language model is counted, without its other towers.")
     keys = _keys(fields, origin)
     width, layers = keys.size("hidden_size"), build_layers(keys)
@@ -180,7 +192,7 @@ def describe(
         embedding=embedding,
         layers=layers,
         head=head,
-        cache_quantization=quantizing.read_cache_quantization(keys),
+        cache_quantization=read_cache_quantization(keys),
         is_bf16="bfloat16" in (keys.get("dtype"), keys.get("torch_dtype")),
         has_wide_state=keys.get("state_dtype") == "float32",
         notes=(*notes, *_notes(keys)),
@@ -188,5 +200,6 @@ def describe(
     keys.asked |= {"model_type", "quantize", "quantization_config", "expert_dtype"}
     keys.refuse_misspellings()
     _refuse_strange_keys(keys)
-    scheme = quantizing.Scheme.named(quantization) if quantization else quantizing.read_scheme(keys)
-    return quantizing.quantized(model, scheme)
+    if quantization:
+        return quantized(model, Scheme(storage_named(quantization)))
+    return quantized(model, read_scheme(keys, len(layers)))

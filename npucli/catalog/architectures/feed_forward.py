@@ -42,15 +42,16 @@ def experts(keys: Keys) -> Block:
     inner = keys.size("moe_intermediate_size", 0) or _inner_width(keys)
     shared = keys.size("shared_expert_intermediate_size", 0)
     shared = shared or inner * keys.size("n_shared_experts", 0)
+    role: Role = "shared"
     if keys.family.experts == "beside":
-        shared = _inner_width(keys)
+        shared, role = _inner_width(keys), "dense"
     matrices = [Matrix("router", width, count, None, "fixed")]
     if narrow := keys.size("moe_latent_size", 0):
         matrices.append(Matrix("narrow", width, narrow, None, "shared"))
         matrices.append(Matrix("widen", narrow, width, None, "shared"))
     routed = _matrices(keys, narrow or width, inner, "experts")
     matrices += [structs.replace(each, copies=count, used=chosen) for each in routed]
-    matrices += _matrices(keys, width, shared, "shared")
+    matrices += _matrices(keys, width, shared, role)
     return Block("experts", tuple(matrices), vector_kernels=_ROUTING_KERNELS)
 
 
