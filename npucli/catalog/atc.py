@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from npucli.catalog.shipped import shipped
-from npucli.catalog.toml import Document
+from npucli.catalog.toml import read_shipped
 
 
 class Refusal(Struct, frozen=True):
@@ -21,7 +20,7 @@ class _Table(Struct):
 def atc_warnings(operators: Iterable[str]) -> list[str]:
     """One for each entry that some of a model's operators meet."""
     used, warnings = sorted(set(operators)), []
-    for entry in Document.open(shipped("state", "atc.toml")).decode(_Table).refusal:
+    for entry in read_shipped("atc.toml", _Table).refusal:
         domains = tuple(name for name in entry.operators if name.endswith("."))
         if found := [name for name in used if name in entry.operators or name.startswith(domains)]:
             warnings.append(

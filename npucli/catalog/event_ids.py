@@ -2,8 +2,6 @@
 
 from functools import cache
 
-import msgspec
-import tomli
 from msgspec import Struct
 
 from npucli.catalog.effects import Need
@@ -34,10 +32,9 @@ class _File(Struct, frozen=True):
 
 @cache
 def _load() -> _File:
-    from npucli.catalog.shipped import shipped
-    from npucli.host.reading import read_text
+    from npucli.catalog.toml import read_shipped
 
-    return msgspec.convert(tomli.loads(read_text(shipped("state", "event-ids.toml"))), _File)
+    return read_shipped("event-ids.toml", _File)
 
 
 @cache

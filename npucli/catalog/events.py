@@ -136,10 +136,9 @@ class Catalogue(Struct, frozen=True):
 
 @cache
 def load_catalogue() -> Catalogue:
-    from npucli.catalog.shipped import shipped
-    from npucli.catalog.toml import Document
+    from npucli.catalog.toml import read_shipped
 
-    return Document.open(shipped("state", "events.toml")).decode(Catalogue)
+    return read_shipped("events.toml", Catalogue)
 
 
 @cache

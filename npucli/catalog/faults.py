@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from npucli.catalog.chips import Chip
 from npucli.catalog.effects import Effects, Need, Remedy, Share
 from npucli.catalog.ports import refusal
+from npucli.errors import suggest
 
 # Causes that lie in the host's software and not in the hardware.
 HostCause = Literal[
@@ -142,7 +143,6 @@ def _read_fault(name: str) -> Fault:
     from npucli.catalog.events import load_catalogue
     from npucli.catalog.shipped import locate
     from npucli.catalog.toml import Document
-    from npucli.errors import suggest
 
     document = Document.open(locate("faults", name, "fault"))
     fault = document.decode(Fault)

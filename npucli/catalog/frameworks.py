@@ -4,8 +4,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from npucli.catalog.shipped import shipped
-from npucli.catalog.toml import Document
+from npucli.catalog.toml import read_shipped
 
 
 class ServingOverheads(Struct, frozen=True, kw_only=True):
@@ -52,4 +51,4 @@ class Frameworks(Struct, frozen=True):
 
 @cache
 def load_frameworks() -> Frameworks:
-    return Document.open(shipped("state", "frameworks.toml")).decode(Frameworks)
+    return read_shipped("frameworks.toml", Frameworks)

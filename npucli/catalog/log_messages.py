@@ -3,11 +3,10 @@
 from functools import cache
 
 import msgspec
-import tomli
 from msgspec import Struct
 
 from npucli.catalog.shipped import shipped
-from npucli.host.reading import read_text
+from npucli.catalog.toml import Document
 
 
 class Message(Struct, frozen=True, kw_only=True):
@@ -22,5 +21,6 @@ class Message(Struct, frozen=True, kw_only=True):
 @cache
 def load_messages() -> dict[str, Message]:
     """By name."""
-    table = tomli.loads(read_text(shipped("state", "log-messages.toml")))
+    # Decoding would trim the marks, whose spaces count.
+    table = Document.open(shipped("state", "log-messages.toml")).table
     return msgspec.convert(table, dict[str, Message])

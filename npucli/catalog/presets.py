@@ -3,12 +3,13 @@
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from npucli.catalog.chips import Chip, load_chip
 from npucli.catalog.servers import MAX_DEVICES, Definition, Escalation, Slot
-from npucli.catalog.shipped import locate, shipped
-from npucli.catalog.toml import Document
-from npucli.catalog.versions import DriverRange, Version, load_toolkits
+from npucli.catalog.shipped import locate
+from npucli.catalog.toml import Document, read_shipped
+from npucli.catalog.versions import DriverRange, Version, load_software
 from npucli.chance import draw
 from npucli.errors import BadInput, suggest
 from npucli.text import counted
@@ -53,8 +54,6 @@ class ServerFile(Struct, frozen=True, kw_only=True):
 
 
 def read_server(document: Document) -> ServerFile:
-    from msgspec.structs import replace
-
     server = document.decode(ServerFile, folder="servers")
     return replace(server, chip=document.beside(server.chip))
 
@@ -65,7 +64,7 @@ def load_preset(name: str = DEFAULT_PRESET) -> ServerFile:
 
 def find_toolkit(version: str | None, driver_version: str) -> DriverRange:
     """The toolkit of a version, or with None the newest that accepts the driver."""
-    toolkits = load_toolkits()
+    toolkits = load_software().toolkits
     for toolkit in reversed(toolkits):
         if (
             toolkit.version.lower() == version.lower()
@@ -88,7 +87,6 @@ def define(server: ServerFile, seed: int = 0, *, chip: Chip | None = None) -> De
     slots: list[Slot] = []
     for entry in entries[: server.devices or len(server.device) or 1]:
         slots.append(_next_slot(slots, entry, chip, server.reset_group, seed))
-    default_rules = shipped("state", "escalation.toml")
     return Definition(
         name=server.name,
         seed=seed,
@@ -96,7 +94,7 @@ def define(server: ServerFile, seed: int = 0, *, chip: Chip | None = None) -> De
         slots=tuple(slots),
         driver_version=server.driver_version,
         toolkit=find_toolkit(server.toolkit_version, server.driver_version),
-        escalation=server.escalation or Document.open(default_rules).decode(Escalation),
+        escalation=server.escalation or read_shipped("escalation.toml", Escalation),
     )
 
 

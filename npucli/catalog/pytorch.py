@@ -4,8 +4,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from npucli.catalog.shipped import shipped
-from npucli.catalog.toml import Document
+from npucli.catalog.toml import read_shipped
 
 
 class Refusal(Struct, frozen=True, kw_only=True):
@@ -52,4 +51,4 @@ class Rules(Struct, frozen=True, kw_only=True):
 
 @cache
 def load_rules() -> Rules:
-    return Document.open(shipped("state", "pytorch.toml")).decode(Rules)
+    return read_shipped("pytorch.toml", Rules)

@@ -5,12 +5,9 @@ from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from typing import Literal
 
-import msgspec
-import tomli
 from msgspec import Struct
 
-from npucli.catalog.shipped import shipped
-from npucli.host.reading import read_text
+from npucli.catalog.toml import read_shipped
 
 # state/software-codes.toml explains these.
 Standing = Literal["cause", "suspect", "vague", "victim", "wrapper", "notice"]
@@ -54,7 +51,7 @@ class _File(Struct, frozen=True):
 
 @cache
 def _load() -> _File:
-    return msgspec.convert(tomli.loads(read_text(shipped("state", "software-codes.toml"))), _File)
+    return read_shipped("software-codes.toml", _File)
 
 
 def kinds() -> dict[str, Kind]:

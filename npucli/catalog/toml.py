@@ -180,6 +180,11 @@ class Document:
         return None if found is None else found + 1
 
 
+def read_shipped(name: str, kind: type[T]) -> T:
+    """A file at the top of `state/`."""
+    return Document.open(shipped("state", name)).decode(kind)
+
+
 def _paste_damage(text: str, line_number: int) -> str | None:
     """What a web page or a word processor did to a line, which the eye does not see."""
     line = "".join(text.split("\n")[line_number - 1 : line_number])

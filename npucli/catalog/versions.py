@@ -1,10 +1,12 @@
 """Versions of the driver, firmware, toolkit, torch_npu and PyTorch, and which go together."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct
+
+from npucli.errors import BadInput, suggest
 
 VERSION_PATTERN = r"^[0-9]{1,4}(\.[0-9A-Za-z]{1,8}){1,5}\Z"
 Version = Annotated[str, Meta(pattern=VERSION_PATTERN, examples=["25.5.1"])]
@@ -40,8 +42,6 @@ class Software(Struct, frozen=True):
     torch_npu: dict[str, tuple[str, ...]]
 
     def toolkit_for(self, torch_npu: str) -> str:
-        from npucli.errors import BadInput, suggest
-
         known = {release: kit for kit, releases in self.torch_npu.items() for release in releases}
         if torch_npu not in known:
             hint = f"{suggest(torch_npu, known)}Known: {', '.join(known)}."
@@ -75,20 +75,14 @@ class TorchStack(Struct, frozen=True, kw_only=True):
 
 
 def check_version(version: str) -> str:
-    from npucli.errors import BadInput
-
     if not re.match(VERSION_PATTERN, version.strip()):
         hint = "Write a version such as 25.5.1 or 24.1.rc3."
         raise BadInput("bad_version", f"{version!r} is not a version.", hint)
     return version.strip()
 
 
+@cache
 def load_software() -> Software:
-    from npucli.catalog.shipped import shipped
-    from npucli.catalog.toml import Document
+    from npucli.catalog.toml import read_shipped
 
-    return Document.open(shipped("state", "software.toml")).decode(Software)
-
-
-def load_toolkits() -> tuple[DriverRange, ...]:
-    return load_software().toolkits
+    return read_shipped("software.toml", Software)

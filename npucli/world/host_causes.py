@@ -115,11 +115,11 @@ class Holder(Behaviour):
 
 class Toolkit(Behaviour):
     def begin(self, world: World, node: Node, cause: Cause) -> None:
-        from npucli.catalog.versions import load_toolkits
+        from npucli.catalog.versions import load_software
 
         state = node.sip.state
         cause.old_toolkit = state.toolkit
-        unfit = [kit for kit in load_toolkits() if not kit.accepts(node.driver.version)]
+        unfit = [kit for kit in load_software().toolkits if not kit.accepts(node.driver.version)]
         state.toolkit = unfit[-1] if unfit else state.toolkit
 
     def is_present(self, world: World, node: Node, cause: Cause) -> bool:

@@ -148,9 +148,9 @@ class OtherToolkit(Behaviour):
     """Another release that works with the driver, so that the node passes every test alone."""
 
     def begin(self, world: World, node: Node, cause: Cause) -> None:
-        from npucli.catalog.versions import load_toolkits
+        from npucli.catalog.versions import load_software
 
-        fit = [kit for kit in load_toolkits() if kit.accepts(node.driver.version)]
+        fit = [kit for kit in load_software().toolkits if kit.accepts(node.driver.version)]
         if others := [kit for kit in fit if kit != node.definition.toolkit]:
             cause.old_toolkit, node.sip.state.toolkit = node.definition.toolkit, others[-1]
 
