@@ -147,15 +147,13 @@ class Database:
         return cls(path, connection)
 
     def _prepare(self) -> None:
-        try:
+        with self.explaining():
             # A commit survives the death of any process. A power cut can lose the latest ones.
             self.connection.execute("PRAGMA synchronous = NORMAL")
             is_current = schema.format_version(self.connection) == len(schema.MIGRATIONS)
             # A snapshot is one plain file until it is used as a state.
             if not is_current or (not self._is_in_wal_mode() and self._is_writable()):
                 self._enter_wal_mode()
-        except sqlite3.Error as error:
-            raise explain(self.path, error) from None
         if not is_current:
             with self.write():
                 schema.migrate(self.connection)
@@ -185,17 +183,13 @@ class Database:
         return schema.format_version(self.connection) == 0
 
     def holds_server(self) -> bool:
-        try:
+        with self.explaining():
             return self.connection.execute("SELECT 1 FROM documents LIMIT 1").fetchall() != []
-        except sqlite3.Error as error:
-            raise explain(self.path, error) from None
 
     def holds_document(self, node: int, key: str) -> bool:
-        try:
+        with self.explaining():
             query = "SELECT 1 FROM documents WHERE node = ? AND key = ?"
             return self.connection.execute(query, (node, key)).fetchall() != []
-        except sqlite3.Error as error:
-            raise explain(self.path, error) from None
 
     @contextmanager
     def _transaction(self, begin: str, keep_open: bool = False) -> Iterator[None]:
@@ -221,7 +215,7 @@ class Database:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Inside a write: more of it, which cannot be undone by itself."""
+        """SQLite's errors become ours. Unlike `write`, it begins nothing that can be undone."""
         try:
             yield
         except sqlite3.Error as error:
@@ -268,10 +262,8 @@ class Database:
                 copy.take_rows(self)
             return copy
         copy = Database(self.path, sqlite3.connect(":memory:", isolation_level=None))
-        try:
+        with self.explaining():
             self.connection.backup(copy.connection)
-        except sqlite3.Error as error:
-            raise explain(self.path, error) from None
         with copy.write():
             schema.migrate(copy.connection)
         return copy
