@@ -5,9 +5,10 @@ from functools import cache
 
 from msgspec import Struct
 
+from npucli.errors import NotFound
+
 # Linux gives out no pid above this, so the labels that we show in place of a pid start here.
 PID_LIMIT = 4_194_304
-LIVE_PID_HINT = "Give the pid of a live process on this host."
 
 
 class HostProcess(Struct, frozen=True):
@@ -41,6 +42,13 @@ def find(pid: int) -> tuple[HostProcess, str] | None:
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
     return HostProcess(pid, int(fields[19]), boot_id()), name
+
+
+def require(pid: int) -> tuple[HostProcess, str]:
+    if found := find(pid):
+        return found
+    hint = "Give the pid of a live process on this host."
+    raise NotFound("no_such_process", f"There is no process {pid}.", hint)
 
 
 def _find_without_proc(pid: int) -> tuple[HostProcess, str] | None:

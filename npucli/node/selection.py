@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from npucli.catalog.runtime_codes import INVALID_DEVICEID
 from npucli.catalog.servers import Definition
 from npucli.errors import BadInput, NotFound
 
@@ -36,7 +37,9 @@ def select(definition: Definition, which: Which) -> list[int]:
     for device in devices:
         if not 0 <= device < len(slots):
             hint = f"The devices are 0 to {len(slots) - 1}. For npu-smi's ids, use --card."
-            raise NotFound("no_such_device", f"There is no device {device}.", hint, acl_code=107001)
+            raise NotFound(
+                "no_such_device", f"There is no device {device}.", hint, acl_code=INVALID_DEVICEID
+            )
     return devices
 
 

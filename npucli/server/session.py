@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from npucli.errors import BadInput, NpuError, StateError
 from npucli.node.node import Node
+from npucli.node.selection import Which
 from npucli.server.caller import Caller, Role
 from npucli.server.transactions import Transactions
 from npucli.store.database import Database
@@ -125,6 +126,14 @@ class Session(Transactions):
     def named_nodes(self, world: World) -> list[int] | None:
         """The numbers of the nodes that the caller named, if any."""
         return None if self.node is None else world.numbers_of(self.node)
+
+    def first_node(self, world: World) -> Node:
+        """Of those that were named, or of all. It stands for the others in what `-i` means."""
+        return world.node((self.named_nodes(world) or [0])[0])
+
+    def selected(self, world: World, which: Which) -> list[int] | None:
+        """The devices that were named, if any."""
+        return None if which is None else self.first_node(world).select(which)
 
     def one_node(self, world: World) -> Node:
         """The node that was named, or else the first."""

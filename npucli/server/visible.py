@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from npucli.catalog.runtime_codes import NO_DEVICE
+from npucli.catalog.runtime_codes import INVALID_DEVICEID, NO_DEVICE
 from npucli.errors import NotFound
 from npucli.server.interface import Server
 
@@ -78,6 +78,6 @@ def visible_devices(server: Server, indices: list[int] | None) -> list[int]:
                 f"There is no device {index}: {limit} leaves {len(visible)} visible.",
                 f"The logic ids are 0 to {len(present) - 1}, and -i counts the visible from 0.",
                 layer="runtime",
-                acl_code=107001,
+                acl_code=INVALID_DEVICEID,
             )
     return [visible[index] for index in indices]

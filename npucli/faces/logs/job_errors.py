@@ -7,13 +7,13 @@ The shapes follow public captures. Where none has a code, the general shape stan
 from msgspec import Struct
 
 from npucli.catalog.runtime_codes import (
+    AICORE_TIMEOUT,
     FFTS_PLUS_TIMEOUT,
+    HBM_MULTI_BIT_ECC_ERROR,
     LINK_ERROR,
     LOST_HEARTBEAT,
     MEMORY_ALLOCATION,
 )
-
-_AICORE_TIMEOUT, _HBM_MULTI_BIT_ECC = 507014, 507054
 
 _PTA = (
     "[ERROR] {second} (PID:{pid}, Device:{device}, RankID:{rank}) ERR00100 PTA call acl api failed"
@@ -64,7 +64,7 @@ BY_CODE = {
             _FAILED_CALL,
         ),
     ),
-    _AICORE_TIMEOUT: Printed(
+    AICORE_TIMEOUT: Printed(
         (_RAISED, _PTA, "[Error]: The aicore execution times out.", *_INNER),
         (
             _RUNTIME + "[task_info.cc:1754]{pid} PreCheckTaskErr:report error module_type=5,"
@@ -74,7 +74,7 @@ BY_CODE = {
             _FAILED_CALL,
         ),
     ),
-    _HBM_MULTI_BIT_ECC: Printed(
+    HBM_MULTI_BIT_ECC_ERROR: Printed(
         (_RAISED, _PTA, f"        {_ECC}", *_INNER),
         (_RUNTIME + "[stars_engine.cc:1432]{pid} ProcHBMRas:" + _ECC, _FAILED_CALL),
     ),

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npucli.catalog.chips import Chip
+from npucli.catalog.runtime_codes import CONTEXT_NULL
 from npucli.driver import defects
 from npucli.driver.device import KERNEL_LOAD
 from npucli.driver.heat import Outlook
@@ -245,7 +246,7 @@ def find_context(node: Node, context: str) -> Process:
     if process := _lookup(node, context):
         return process
     message = "The context is gone: it was closed, or the server was replaced."
-    raise TaskFailed("context_lost", message, "Run it again.", acl_code=107002)
+    raise TaskFailed("context_lost", message, "Run it again.", acl_code=CONTEXT_NULL)
 
 
 def _working(node: Node, context: str) -> tuple[Process, int]:

@@ -198,7 +198,7 @@ class DeviceOperations(Operations):
     def select(self, devices: Which = None) -> list[int]:
         """The ids of the devices meant, on the first of the nodes that were named."""
         with self.local.look() as world:
-            return world.node((self.local.named_nodes(world) or [0])[0]).select(devices)
+            return self.local.first_node(world).select(devices)
 
     @operation(Role.READER)
     def definition(self) -> Definition:

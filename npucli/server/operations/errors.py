@@ -71,10 +71,7 @@ class ErrorOperations(Operations):
         """
         with self.local.look() as world:
             named = self.local.named_nodes(world)
-            first = world.node(named[0] if named else 0)
-            self.local.shows(
-                world, "errors", named, None if devices is None else first.select(devices)
-            )
+            self.local.shows(world, "errors", named, self.local.selected(world, devices))
             start_us = max(since_us or 0, 0 if within_us is None else world.now_us - within_us)
             nodes = [world.node(row.number) for row in world.rows(named) if row.summary.errors]
             rows = [

@@ -111,7 +111,7 @@ class FaultOperations(Operations):
             place = fabric.place_named(world, how.place)
             nodes = [world.hold(next(iter(fabric.nodes_at(world, place)), 0))]
             return [(nodes[0], nodes[0].select(devices)[0])]
-        first = world.node((self.local.named_nodes(world) or [0])[0])
+        first = self.local.first_node(world)
         variant = injection.choose_variant(fault, how.variant, first.definition.chip)
         if variant.at not in ("device", "node") and self.local.named_nodes(world) is None:
             if variant.at == "storage":

@@ -59,7 +59,7 @@ class HealthOperations(Operations):
         with self.local.look() as world:
             named = self.local.named_nodes(world)
             rows = world.rows(named)
-            selected = None if devices is None else world.node(rows[0].number).select(devices)
+            selected = self.local.selected(world, devices)
             self.local.shows(world, "health", named, selected)
             count = sum(len(selected or range(row.summary.devices_total)) for row in rows)
             nodes = [world.node(r.number) for r in rows if not rows[1:] or r.summary.health != "OK"]

@@ -54,7 +54,7 @@ class HistoryOperations(Operations):
                 kinds.append("cause")
         with self.local.look() as world:
             named = self.local.named_nodes(world) if world.node_count > 1 else None
-            selected = None if devices is None else world.node((named or [0])[0]).select(devices)
+            selected = self.local.selected(world, devices)
             self.local.shows(world, "log", named, selected)
             start_us = max(since_us or 0, 0 if within_us is None else world.now_us - within_us)
             entries = world.journal.entries(

@@ -133,8 +133,7 @@ class JobOperations(Operations):
         """The live jobs and the latest that ended: of the nodes that were named, or of all."""
         with self.local.look() as world:
             named = self.local.named_nodes(world)
-            first = world.node(named[0] if named else 0)
-            selected = None if devices is None else first.select(devices)
+            selected = self.local.selected(world, devices)
             self.local.shows(world, "jobs", named, selected)
             if named is None:
                 found = registry.all_jobs(world)

@@ -196,8 +196,7 @@ class MemoryOperations(Operations):
     def _showing(self, devices: Which) -> Iterator[Node]:
         with self.local.look() as world:
             node = self.local.one_node(world)
-            selected = None if devices is None else node.select(devices)
-            self.local.shows(world, "memory", [node.number], selected)
+            self.local.shows(world, "memory", [node.number], self.local.selected(world, devices))
             yield node
 
 
@@ -212,11 +211,7 @@ def _owner(
         from npucli.world import leases
 
         return node.sip.processes.leased_owner(lease, leases.find(world, lease).name)
-    if pid is None:
-        return None
-    if found := host.find(pid):
-        return node.sip.processes.owner(*found)
-    raise NotFound("no_such_process", f"There is no process {pid}.", host.LIVE_PID_HINT)
+    return None if pid is None else node.sip.processes.owner(*host.require(pid))
 
 
 def _allocation(node: Node, block: Block) -> Allocation:

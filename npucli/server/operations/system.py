@@ -120,7 +120,8 @@ class SystemOperations(Operations):
             hint = f"{suggest(unit, SERVICES)}Known: {', '.join(SERVICES)}."
             raise NotFound("no_such_service", f"There is no service {unit!r}.", hint)
         with self._change_node() as node:
-            system = _running(node).system
+            node.require_up()
+            system = node.system
             listed = system.disabled if action in ("enable", "disable") else system.stopped
             is_listed = action in ("stop", "disable")
             if action == "restart" or is_listed != (unit in listed):
@@ -135,7 +136,8 @@ class SystemOperations(Operations):
         """Unload the idle driver, which hides every device, or load it, which resets them."""
 
         def begin(world: World) -> Pending:
-            node = _running(self.local.one_node(world))
+            node = self.local.one_node(world)
+            node.require_up()
             devices = node.select(None)
             if loaded and not node.system.has_driver:
                 message = f"The driver was not built for kernel {node.system.kernel}."
@@ -177,8 +179,7 @@ class SystemOperations(Operations):
         """Say that the caller has read one of a node's logs, which a drill counts as evidence."""
         with self.local.look() as world:
             node = self.local.one_node(world)
-            selected = None if devices is None else node.select(devices)
-            self.local.shows(world, log, [node.number], selected)
+            self.local.shows(world, log, [node.number], self.local.selected(world, devices))
 
     @operation(Role.OPERATOR)
     def log(self, sender: str, text: str) -> None:
@@ -208,11 +209,6 @@ class SystemOperations(Operations):
         with self._change_node(settle=False) as node:
             node.system.disk = node.system.disk or os.urandom(8).hex()
             return node.system.disk
-
-
-def _running(node: Node) -> Node:
-    node.require_up()
-    return node
 
 
 def _kept(text: str) -> str:

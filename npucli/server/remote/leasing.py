@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from npucli.errors import NotFound, NpuError
+from npucli.errors import NpuError
 from npucli.host import children
 from npucli.host import processes as host
 from npucli.server import wire
@@ -57,10 +57,8 @@ class OwnLease:
 
 def lease_for(connection: Connection, lease_s: float, pid: int, address: dict[str, str]) -> str:
     """The lease that stands for a process of this host, with a keeper behind it."""
-    found = host.find(pid)
-    if found is None:
-        raise NotFound("no_such_process", f"There is no process {pid}.", host.LIVE_PID_HINT)
-    process, name = found[0], found[1].strip() or "remote"
+    process, name = host.require(pid)
+    name = name.strip() or "remote"
     identity = msgspec.json.encode(process).decode()
     key = hashlib.sha256(f"{identity}{connection.token}".encode()).hexdigest()[:32]
     if _call(connection, "hold", key=key, name=name, ttl_s=lease_s).is_new:
