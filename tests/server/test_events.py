@@ -7,6 +7,7 @@ import pytest
 from npucli.catalog.events import load_catalogue
 from npucli.catalog.presets import define, load_preset
 from npucli.errors import NpuError
+from npucli.server import events, open_file
 from npucli.units import HOUR
 from npucli.world.state import JobSpec
 from tests.support import reference
@@ -66,3 +67,13 @@ def test_an_event_is_cured_as_its_handling_level_says(blank, event):
             assert bool(server.devices.info(0).devices[0].event_ids) == (name != cure), name
             if name == cure:
                 break
+
+
+@pytest.mark.parametrize("event", [events.JobKilled, events.JobRestarted, events.PodEvicted])
+def test_the_timeline_names_the_job_of_every_event_that_has_one(blank, event):
+    blank.ok("init --devices 1")
+    with open_file(blank.state) as server:
+        with server.change() as world:
+            world.record(event("llama", "running"), "ended llama")
+        entries = server.history.entries().entries
+    assert [entry.job for entry in entries if entry.job] == ["llama"]

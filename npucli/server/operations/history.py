@@ -1,15 +1,13 @@
 """The timeline of commands and events."""
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from npucli.node.selection import Which
 from npucli.server.caller import Role
-from npucli.server.events import JobKilled, JobRestarted, JobStarted
 from npucli.server.operation import Operations, operation
 from npucli.store.documents import WORLD
 from npucli.store.journal import Entry, Kind
 from npucli.units import format_time
-from npucli.world.events import AlertFired, AlertResolved, JobLine
 from npucli.world.world import World
 
 
@@ -68,11 +66,10 @@ class HistoryOperations(Operations):
             return History([_describe(world, entry) for entry in entries])
 
 
-def _job_of(entry: Entry) -> str | None:
-    for kind in (JobLine, JobStarted, JobKilled, JobRestarted, AlertFired, AlertResolved):
-        if entry.is_a(kind):
-            return entry.expect(kind).job  # type: ignore[attr-defined]
-    return None
+class _AboutJob(Struct, frozen=True):
+    """Any event that names a job."""
+
+    job: str | None = None
 
 
 def _describe(world: World, entry: Entry) -> HistoryEntry:
@@ -83,7 +80,7 @@ def _describe(world: World, entry: Entry) -> HistoryEntry:
         name=entry.name,
         node=None if entry.node == WORLD else world.name_of(entry.node),
         devices=list(entry.devices),
-        job=_job_of(entry),
+        job=json.decode(entry.detail or "{}", type=_AboutJob).job,
         actor=entry.actor,
         message=entry.message,
     )
