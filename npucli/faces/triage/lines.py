@@ -48,7 +48,7 @@ _EVENT_ID = re.compile(
     r"(?i)(?:(event_?id|hex code|exception code|error code)[\s:=\[]{0,40})?"
     r"(?<![\w.-])((?:0x)?[0-9a-f]{8,9}|\d{10})(?!\w|\.\d)"
 )
-_EXCEPTION = re.compile(r"(?:^|[\]):|] +)(?:\w+\.)*((?:[A-Z]\w*)?(?:Error|Exception))(?:: |$)")
+_EXCEPTION = re.compile(r"(?:^|[\]):|] +)(?:\w+\.)*([A-Z]\w*Error|(?:[A-Z]\w*)?Exception)(?:: |$)")
 _MILD = re.compile(r"\b(WARN(ING)?|INFO|DEBUG)\b|Warning")
 
 # Ways in which a line names its process. No process has two values of one label.

@@ -250,3 +250,50 @@ def test_bad_input_is_refused(blank):
     }
     for given, code in refusals.items():
         assert blank.fails(2, "errors decode", given)["code"] == code
+
+
+TRAP = (
+    "EZ9999: [PID: 7] 2026-03-01-10:00:00.000.100 The error from device(chipId:4, dieId:0), there"
+    " is an aivec error exception, core id is 34\nerrcode:(0, 0) errorStr: timeout or trap error."
+)
+MISSING = "cannot open shared object file: No such file or directory"
+
+
+@pytest.mark.parametrize(
+    ("log", "says", "blame"),
+    [
+        (f"{TRAP}\n{VECTOR}", "raised an exception", None),
+        (f"{TRAP}\nruntime result = 507014", "did not end in time", None),
+        (
+            f"[ASSERT] [CANN_VERSION : 8.1][TimeStamp : 0] gather.h:9: Index 9\n{TRAP}\n{VECTOR}",
+            "checked its inputs",
+            "software",
+        ),
+        (
+            "EE9999: [PID: 7] event wait timeout occurred during task execution, event_id=73\n"
+            "wait for compute device to finish failed, runtime result = 507011.",
+            "another rank",
+            None,
+        ),
+        (
+            f"npu-smi: error while loading shared libraries: libc_sec.so: {MISSING}",
+            "path",
+            "software",
+        ),
+        (f"[F 10/28] Failed to load a.so, libascendcl.so: {MISSING}", "path", "software"),
+        (f"ImportError: libGL.so.1: {MISSING}", "raised ImportError", "software"),
+        (
+            "ImportError: /a/libtorch_npu.so: undefined symbol: _ZN3c10",
+            "another version",
+            "software",
+        ),
+        ("[rank3]: OSError: [Errno 28] No space left on device", "`df`", "software"),
+        ("[rank1]: EI0009: [PID: 7] Transport init error.", "link to a peer", None),
+        # GitHub's runners put this before any line on stderr.
+        ("Error: Process completed with exit code 1.", "is unknown", None),
+    ],
+)
+def test_the_verdict_on_common_failures(log, says, blame):
+    verdict = judge_logs([Log(save("job.log", f"{log}\n"))])
+    assert says in verdict.verdict
+    assert verdict.blame == blame
