@@ -9,6 +9,7 @@ from msgspec import Struct
 from npucli.faces.shell.addresses import node_address
 from npucli.faces.view import VENDOR_ID, ChipView, View
 from npucli.server.operations.devices import DeviceInfo
+from npucli.server.operations.system import SystemStatus
 from npucli.units import SECOND
 
 SHARED_DEVICES = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
@@ -20,6 +21,9 @@ _CORES_PER_NUMA_NODE = 24
 # That of a pseudo-terminal, which each of our device files is.
 _DEVICE_MAJOR = 136
 _MAJORS = ("Character devices:", "  1 mem", "  5 /dev/tty", " 10 misc")
+# The node's memory, and the share in use with and without a service that has swollen (ours).
+_MEMORY_KIB, _MEMORY_USE, _SWOLLEN_USE = 1536 << 20, 0.12, 0.995
+_UNUSED_MEMORY = ("Buffers", "SwapCached", "SwapTotal", "SwapFree", "Shmem", "Slab", "SReclaimable")
 
 
 class File(Struct, frozen=True):
@@ -51,6 +55,26 @@ def device_files(view: View) -> dict[str, File]:
 def uptime_file(up_us: int) -> File:
     """Scripts compare it with the stamps in dmesg. The second figure is the idle time."""
     return lines(f"{up_us / SECOND:.2f} {up_us / SECOND:.2f}")
+
+
+def memory_kib(status: SystemStatus) -> dict[str, int]:
+    """By the names in /proc/meminfo."""
+    used = int(_MEMORY_KIB * (_SWOLLEN_USE if status.swollen else _MEMORY_USE))
+    left = _MEMORY_KIB - used
+    sizes = {"MemTotal": _MEMORY_KIB, "MemFree": left // 2, "MemAvailable": left}
+    sizes |= {"Cached": left - left // 2, "Active": used, "Inactive": left - left // 2}
+    return sizes | dict.fromkeys(_UNUSED_MEMORY, 0)
+
+
+def kernel_files(status: SystemStatus) -> dict[str, File]:
+    """They agree with `free`, `uname` and `uptime`. The host's own would hide the node's faults."""
+    memory = (f"{name + ':':15}{kib:9} kB" for name, kib in memory_kib(status).items())
+    return {
+        "/proc/meminfo": lines(*memory),
+        "/proc/loadavg": lines("0.00 0.00 0.00 1/1 1"),
+        "/proc/version": lines(f"Linux version {status.kernel} (simulated) #1 SMP"),
+        "/proc/sys/kernel/osrelease": lines(status.kernel),
+    }
 
 
 def on_bus(view: View) -> dict[str, ChipView]:

@@ -69,6 +69,7 @@ class Mirror:
 
     def _push_files(self, view: View) -> None:
         wanted = self._fixed | files.device_files(view) | files.pci_files(view)
+        wanted |= files.kernel_files(self._server.system.status())
         wanted |= software_files(view, self._library)
         gone = sorted(self._files.keys() - wanted.keys(), reverse=True)
         changes = [(path, 0, 0, b"") for path in gone]

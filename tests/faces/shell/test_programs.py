@@ -266,3 +266,16 @@ def test_the_loopback_has_the_exporter_and_the_script_s_own_servers(shell):
     assert [code for code, _ in found] == [0, 7, 0, 0]
     assert (found[0][1], found[3][1]) == ("8\n", "served")
     assert ("webhook", "called the webhook http://127.0.0.1:9093/hook") in commands(shell.npu)
+
+
+def test_the_kernels_files_agree_with_its_programs(shell):
+    shell.npu.ok("inject host-oom")
+    found = shell.each(
+        "free -k | awk '/^Mem/ {print $2, $7}'",
+        "awk '/^Mem(Total|Available)/ {print $2}' /proc/meminfo",
+        "uname -r; uname -r",
+        "cat /proc/sys/kernel/osrelease; cut -d' ' -f3 /proc/version",
+    )
+    free, meminfo, uname, version = (text.split() for _, text in found)
+    assert (meminfo, version) == (free, uname)
+    assert int(meminfo[1]) < int(meminfo[0]) / 100

@@ -5,13 +5,13 @@ import os
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Call
+from npucli.faces.shell.files import memory_kib
 from npucli.server.operations.system import Doing
 
 _DISK = "/dev/mapper/openeuler-root"
-_DISK_KIB, _INODES, _MEMORY_KIB = 880 << 20, 56 << 20, 1536 << 20
+_DISK_KIB, _INODES = 880 << 20, 56 << 20
 # The shares of the space and of the inodes that are in use, by what the disk has run out of.
 _DISK_USE = {None: (0.31, 0.04), "space": (1.0, 0.05), "inodes": (0.8, 1.0)}
-_MEMORY_USE, _SWOLLEN_USE = 0.12, 0.995
 _STACKS: dict[Doing, tuple[str, ...]] = {
     "stepping": ("backward (torch/autograd/__init__.py:353)", "train_step (train.py:212)"),
     "collective": (
@@ -104,8 +104,8 @@ def free(call: Call) -> int:
     given = Arguments(
         call.arguments, "-h --human", "-b --bytes", "-k --kibi", "-m --mebi", "-g --gibi"
     )
-    used = int(_MEMORY_KIB * (_SWOLLEN_USE if call.server.system.status().swollen else _MEMORY_USE))
-    left = _MEMORY_KIB - used
+    kib = memory_kib(call.server.system.status())
+    total, left = kib["MemTotal"], kib["MemAvailable"]
     shift = next(
         (bits for flag, bits in {"-b": 0, "-m": 20, "-g": 30}.items() if flag in given), 10
     )
@@ -118,7 +118,7 @@ def free(call: Call) -> int:
 
     call.print(
         row("", "total", "used", "free", "shared", "buff/cache", "available"),
-        row("Mem:", _MEMORY_KIB, used, left // 2, 0, left - left // 2, left),
+        row("Mem:", total, total - left, kib["MemFree"], 0, kib["Cached"], left),
         row("Swap:", 0, 0, 0),
     )
     return 0
