@@ -12,8 +12,7 @@ import click
 
 from npucli.cli.base import App, Group
 from npucli.cli.commands import COMMANDS, SECTIONS
-from npucli.cli.running import run_line
-from npucli.errors import BadInput, Exit
+from npucli.cli.running import report_os_error, run_line
 from npucli.version import __version__
 
 _PIPE_CLOSED = 128 + signal.SIGPIPE
@@ -81,10 +80,7 @@ def main() -> None:
         code = _PIPE_CLOSED
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        subject = f"Cannot use {error.filename}" if error.filename else "Input or output failed"
-        hint = "Check the path, its permissions and the free space."
-        app.report(BadInput("io_error", f"{subject}: {error.strerror or error}.", hint))
-        code = Exit.BAD_INPUT
+        code = report_os_error(app, error)
     finally:
         app.close()
     # This spares the interpreter a last collection on its way out.

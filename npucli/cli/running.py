@@ -40,10 +40,22 @@ def exit_code_of(action: Callable[[], None], app: App) -> int:
     except NpuError as error:
         app.report(error)
         return error.exit_code
+    except OSError as error:
+        # With no file's name it is a stream of ours that failed, and the process must end.
+        if error.filename is None:
+            raise
+        return report_os_error(app, error)
     except (KeyboardInterrupt, click.Abort):
         click.echo(err=True)
         raise KeyboardInterrupt from None
     return Exit.OK
+
+
+def report_os_error(app: App, error: OSError) -> int:
+    subject = f"Cannot use {error.filename}" if error.filename else "Input or output failed"
+    hint = "Check the path, its permissions and the free space."
+    app.report(BadInput("io_error", f"{subject}: {error.strerror or error}.", hint))
+    return Exit.BAD_INPUT
 
 
 def _refuse(app: App, error: click.ClickException, message: str) -> int:

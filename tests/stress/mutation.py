@@ -24,6 +24,8 @@ ODD = [
     [-1],
 ]
 ODD += ["", " ", "\0", "é" * 300, "../x", "[red]\x1b[2J", "0", "1e9", "9999999d", "99999T", ["x"]]
+# Away from a terminal click strips colours and cursor moves, but not a window's title.
+ODD += ["\x1b]0;x\x07"]
 _JUNK = [b"", b"\0", b"\xff", b"\n", b" ", b"|", b"-", b"[", b"]", b",", b".", b"NA", b"\x1b["]
 _JUNK += ["²".encode(), "１".encode(), "卡".encode("gbk"), b"9" * 30, b"9" * 5000, b"0", b"nan"]
 
