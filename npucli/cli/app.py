@@ -51,6 +51,16 @@ class App:
 
         return compress(self.server.nodes.targets())
 
+    def refuse_node(self, action: str, hint: str = "") -> None:
+        """For a command that would do to every node what was asked for one."""
+        if self.node is not None:
+            raise click.UsageError(f"This {action} every node, so --node has no meaning.{hint}")
+
+    def note_first_node(self) -> None:
+        """For a view of one node, which must not pass for the whole cluster's."""
+        if not self.json and len(nodes := self.server.nodes.select()) > 1:
+            self.note(f"This is {nodes[0]}. Choose another with --node.")
+
     @property
     def state_files(self) -> list[str]:
         """What no output may overwrite."""

@@ -252,3 +252,25 @@ def test_any_text_is_a_set_of_names_or_is_refused(text):
     except BadInput:
         return
     assert names and all(name.replace("-", "").isalnum() for name in names)
+
+
+def test_a_snapshot_is_never_of_one_node(blank):
+    blank.ok("init --nodes 2 --clock manual")
+    blank.ok("snapshot save start")
+    blank.ok("nodes cordon --node 0")
+    blank.fails(2, "snapshot restore start --yes --node 1")
+    assert blank.ok("nodes --schedulable --names").split() == ["node-1"]
+
+
+def test_a_view_of_the_first_node_says_so(blank):
+    blank.ok("init --nodes 2 --clock manual")
+    assert "node-0" in blank("mem list").stderr
+    assert not blank("mem map --node 1").stderr
+
+
+def test_a_large_fabric_is_short_and_leads_with_what_differs(blank):
+    blank.ok("init --nodes 400 --clock manual")
+    blank.ok("inject switch-down --switch leaf-70")
+    lines = blank.ok("fabric").splitlines()
+    assert lines[2].split()[:2] == ["leaf-70", "down"]
+    assert len(lines) < 15

@@ -1,10 +1,15 @@
 """`npu fabric`."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import click
 
 from npucli.cli.base import App, command, group, has_subcommand
 from npucli.nodesets import compress
 from npucli.server.operations.fabric import Done, Layout
+
+_MOST_ROWS = 24
 
 
 @group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
@@ -21,18 +26,35 @@ def fabric(app: App) -> None:
         app.show(app.server.fabric.query(), _draw)
 
 
-def _draw(layout: Layout) -> None:
-    from npucli.cli.render import draw, status, table
+def _folded(places: Sequence[tuple[str, tuple[str, ...], Sequence[str]]]) -> list[list[object]]:
+    """Rows from (name, readings, nodes). Among many, like ones share a row, and the rare lead."""
+    from npucli.cli.render import status
 
-    switches = [
-        (s.name, status(s.state), f"{s.ports_up} of {s.ports_total}", compress(s.nodes) or None)
-        for s in layout.switches
+    alike = defaultdict(list)
+    for name, readings, nodes in places:
+        alike[readings, bool(nodes), len(places) <= _MOST_ROWS and name].append((name, nodes))
+    return [
+        [
+            compress([name for name, _ in members]),
+            *map(status, readings[:1]),
+            *readings[1:],
+            compress([node for _, nodes in members for node in nodes]) or None,
+        ]
+        for (readings, *_), members in sorted(alike.items(), key=lambda item: len(item[1]))
     ]
-    racks = [(r.name, status(r.state), f"{r.inlet_c:g} C", compress(r.nodes)) for r in layout.racks]
-    pods = [(pod.name, compress(pod.nodes)) for pod in layout.pods]
+
+
+def _draw(layout: Layout) -> None:
+    from npucli.cli.render import draw, table
+
+    switches = _folded(
+        [(s.name, (s.state, f"{s.ports_up} of {s.ports_total}"), s.nodes) for s in layout.switches]
+    )
+    racks = _folded([(r.name, (r.state, f"{r.inlet_c:g} C"), r.nodes) for r in layout.racks])
+    pods = _folded([(pod.name, (), pod.nodes) for pod in layout.pods])
     draw(
-        table(["Switch", "State", ">Ports up", "~Nodes"], switches),
-        table(["Rack", "Power", ">Inlet air", "~Nodes"], racks),
+        table(["~Switch", "State", ">Ports up", "~Nodes"], switches),
+        table(["~Rack", "Power", ">Inlet air", "~Nodes"], racks),
         *([table(["Super pod", "~Nodes"], pods)] if pods else []),
         f"Oversubscription is {layout.oversubscription:g}:1. The storage is {layout.storage}.",
     )

@@ -41,6 +41,7 @@ def list_(app: App, devices: Which) -> None:
         npu mem list -i 0
     """
     app.show(app.server.memory.buffers(devices), _draw_buffers)
+    app.note_first_node()
 
 
 def _draw_buffers(result: Buffers) -> None:
@@ -64,6 +65,7 @@ def map_(app: App, devices: Which) -> None:
         npu mem map -i 0
     """
     app.show(app.server.memory.map(devices), _draw_map)
+    app.note_first_node()
 
 
 def _strip(device: DeviceMap) -> str:

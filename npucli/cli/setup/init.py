@@ -115,8 +115,7 @@ def init(
         cluster = define_cluster(preset, config, nodes, devices, seed, version)
     is_lone = sum(map(len, cluster.names())) == 1 and cluster.groups[0].nodes == 1
     server, scenes = app.server.on(None), [clone.scene for clone in clones] * (nodes or 1)
-    if app.node is not None:
-        raise click.UsageError("This makes every node, so --node has no meaning. Try --nodes N.")
+    app.refuse_node("makes", " Try --nodes N.")
     exists = server.state.exists()
     if exists:
         app.confirm("Replace the server, with its jobs, memory and history?", yes)

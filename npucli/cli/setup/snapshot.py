@@ -45,6 +45,7 @@ def save(app: App, name: str | None, file: str | None, force: bool) -> None:
         npu snapshot save --file incident.npusnap
     """
     _require_one(name, file)
+    app.refuse_node("saves")
     if file is None:
         saved = app.server.state.save_snapshot(name or "", replace=force)
         app.show(saved, lambda saved: click.echo(f"Saved {saved.name}."))
@@ -66,6 +67,7 @@ def restore(app: App, name: str | None, file: str | None, yes: bool) -> None:
         npu snapshot save --file a.npusnap && npu --state copy.db snapshot restore --file a.npusnap
     """
     _require_one(name, file)
+    app.refuse_node("replaces")
     state = app.server.state
     data = None if file is None else read_bytes(file, MAX_FILE_BYTES)
     if state.exists():
