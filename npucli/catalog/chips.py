@@ -14,6 +14,7 @@ Rate = Annotated[float, Meta(ge=0.01, le=1e6)]
 Cost = Annotated[float, Meta(ge=0, le=1e6)]
 Share = Annotated[float, Meta(ge=0.001, le=1)]
 Measured = Literal["matmul", "conv", "attention", "vector", "collective", "models"]
+SpreadKind = Literal[Measured, "short_matmul"]
 
 # People name a generation, and mean the chip of its usual server.
 _GENERATIONS = {"A2": "910B3", "A3": "910_9392"}
@@ -86,6 +87,14 @@ class Pipes(Struct, frozen=True, kw_only=True):
     conv_cores_power_of_two: bool = False
 
 
+class Spread(Struct, frozen=True):
+    """Eight in ten left-out measurements took from `low` to `high` times their prediction."""
+
+    kind: SpreadKind
+    low: Positive
+    high: Positive
+
+
 class Timing(Struct, frozen=True, kw_only=True):
     """What `npu calibrate` fits. The defaults are where a fit starts."""
 
@@ -98,6 +107,8 @@ class Timing(Struct, frozen=True, kw_only=True):
     # Scalar work before the first load.
     cube_setup_us: Cost = 1.5
     attention_setup_us: Cost = 10
+    # On top, for a matrix product that is too large to be a single tile.
+    matmul_setup_us: Cost = 0
     # From the end of a load to its data being usable.
     latency_us: Cost = 0.3
     # What a transfer, and each contiguous run in it, holds the pipe for.
@@ -113,10 +124,26 @@ class Timing(Struct, frozen=True, kw_only=True):
     l2_usable: Share = 0.8
     # Of L2's rate, for a matrix whose rows lie a multiple of 32 KiB apart and so share banks.
     aliased_efficiency: Share = 0.8
+    # What each 512 bytes along such rows hold a core's port for, as all cores queue at one bank.
+    aliased_line_cycles: Cost = 0
+    # How much faster memory gives a matrix whose rows are a power of two long, from 2 KiB up.
+    even_pitch_gain: Rate = 1
+    # Of L2's rate, for a matrix product and for a vector kernel.
+    matmul_l2_efficiency: Share = 1
+    stream_l2_efficiency: Share = 1
+    # The share of the hits' time that does not hide behind the misses.
+    stream_hit_exposure: Share = 1
+    product_hit_exposure: Share = 1
     cube_efficiency: Share = 0.92
+    # Of that, for a matrix product and for a depthwise convolution.
+    matmul_efficiency: Share = 1
+    depthwise_efficiency: Share = 1
     # L1 to L0A, while unfolding a convolution's windows.
     img2col_bytes_per_cycle: Rate = 256
     vector_efficiency: Share = 0.6
+    # Of that, for an activation that follows a product in the same kernel, and for scaling int8 sums by row.
+    epilogue_efficiency: Share = 1
+    rescale_efficiency: Share = 1
     # In simple vector instructions: an exp or divide, a reduction, a transposition of single
     # elements, a pool's tap, and all that fused attention does to one score.
     special_passes: Cost = 3
@@ -124,7 +151,7 @@ class Timing(Struct, frozen=True, kw_only=True):
     shuffle_passes: Cost = 8
     pool_passes: Cost = 2
     score_passes: Cost = 8
-    # Scalar work for a softmax or norm's row that ends in mid-block, and for a row of attention.
+    # Scalar work for a row that ends in mid-block, and for a row of attention.
     ragged_row_cycles: Cost = 100
     attention_row_cycles: Cost = 60
     # Passing a tile between the cube and the vector unit.
@@ -135,10 +162,11 @@ class Timing(Struct, frozen=True, kw_only=True):
     # The kinds of kernel that these figures were fitted to, and the chips that ran them.
     measured: tuple[Measured, ...] = ()
     measured_on: tuple[str, ...] = ()
+    spreads: tuple[Spread, ...] = ()
 
     def unmeasured(self) -> "Timing":
         """The same figures, lent to a chip that nothing is known of."""
-        return replace(self, measured=(), measured_on=())
+        return replace(self, measured=(), measured_on=(), spreads=())
 
 
 class Chip(Struct, frozen=True, kw_only=True):

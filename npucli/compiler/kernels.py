@@ -41,9 +41,13 @@ def bind_one(node: Node, prefer: Preference) -> tuple[Call, Work]:
     with blaming(node):
         call = bind_node(node).choose(prefer)
         work = call.work([tensor.type for tensor in node.outputs])
-    if isinstance(work, Vector) and work.reductions and node.operands[0].layout != "ND":
+    if isinstance(work, Vector) and work.row_length and _is_blocked(node):
         work = structs.replace(work, blocked=True)
     return call, work
+
+
+def _is_blocked(node: Node) -> bool:
+    return node.operands[0].layout != "ND" or node.output.layout != "ND"
 
 
 def views_of(bound: Bound) -> frozenset[Node]:
@@ -52,6 +56,7 @@ def views_of(bound: Bound) -> frozenset[Node]:
         node
         for node, (_, work) in bound.items()
         if isinstance(work, View)
+        and not work.joins
         and len(node.outputs) == 1
         and not node.dynamic
         and node.output.dtype == node.operands[0].dtype
@@ -84,9 +89,20 @@ def body_kernels(name: str, steps: Steps, after: Sequence[int], first: int) -> l
     ]
 
 
+def _region_type(steps: list[str]) -> str:
+    if sum("MatMul" in step for step in steps) > 1:
+        return "QuantizedAttention"
+    conversions = ("QuantizeLinear", "DequantizeLinear", "Cast")
+    return "+".join(dict.fromkeys([step for step in steps if step not in conversions] or steps))
+
+
 def _type(node: Node) -> str:
     if node.op == "FusedElementwise":
-        return "+".join(step[0] for step in node.attrs["steps"])
+        return "+".join(step[0].removeprefix("Fused") for step in node.attrs["steps"])
+    if node.op == "FusedRegion":
+        return _region_type(
+            [step[0].removeprefix("com.microsoft.") for step in node.attrs["steps"]]
+        )
     parts = [node.op.removeprefix("Fused")]
     if node.op in ("FusedConv", "FusedMatMul"):
         parts += ["Add"] * (node.input(3) is not None)

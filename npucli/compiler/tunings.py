@@ -17,7 +17,7 @@ from npucli.host.folders import locked, state_folder
 from npucli.host.formats import check_version
 from npucli.host.reading import read_bytes
 from npucli.host.writing import writing
-from npucli.ops.work import Conv, MatMul, Work
+from npucli.ops.work import Work
 from npucli.units import MIB
 
 FORMAT_VERSION = 1
@@ -74,7 +74,7 @@ def kept_for(model: CompiledModel) -> dict[str, Tiling]:
     """The kept tilings that apply to a model, by kernel name."""
     if not tunable(model) or not (kept := read()):
         return {}
-    kernels = [kernel for kernel in model.kernels if isinstance(kernel.work, MatMul | Conv)]
+    kernels = [kernel for kernel in model.kernels if kernel.unit in ("cube", "vector")]
     keys = _keys(model.chip, [kernel.work for kernel in kernels])
     return {k.name: kept[key] for k, key in zip(kernels, keys, strict=True) if key in kept}
 

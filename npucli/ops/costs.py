@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from npucli.ops import work
 from npucli.ops.declaration import Call, Cost, Outputs
+from npucli.ops.tensors import Shape
 from npucli.ops.work import Passes
 
 MoveKind = Literal["copy", "transpose", "gather", "scatter", "layout", "fill"]
@@ -20,13 +21,31 @@ def traffic(call: Call, outputs: Outputs) -> dict[str, Any]:
     }
 
 
+def broadcast_row(shapes: Sequence[Shape], result: Shape) -> int:
+    """The trailing elements that one instruction covers, or 0 if it can run over them all.
+
+    A row ends where an operand turns from being repeated to being read, or back.
+    """
+    row, pattern = 1, None
+    for place, size in enumerate(reversed(result), 1):
+        if size > 1:
+            read = [place <= len(shape) and shape[-place] > 1 for shape in shapes]
+            if read != (pattern or read):
+                return row
+            row, pattern = row * size, read
+    return 0
+
+
 def elementwise_work(call: Call, outputs: Outputs, passes: Passes) -> work.Vector:
     widest = max(call[0].dtype, outputs[0].dtype, key=lambda dtype: dtype.itemsize)
+    chained = call.operator.elementwise or call.operator.name == "FusedElementwise"
+    mapped = call.operands if chained else []
     return work.Vector(
         kind="cast" if call.operator.name.startswith("Cast") else "elementwise",
         elements=outputs[0].size,
         dtype=widest.name,
         passes=passes,
+        row_length=broadcast_row([operand.shape for operand in mapped], outputs[0].shape),
         **traffic(call, outputs),
     )
 

@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from npucli.interconnect.collectives import Kind
 
+# What the vector unit and the transfer engines address at once.
+BLOCK_BYTES = 32
 # "none" is for views, which launch nothing.
 Unit = Literal["cube", "vector", "aicpu", "host", "link", "none"]
 
@@ -54,6 +56,8 @@ class Epilogue(Struct, frozen=True, kw_only=True):
     activation: str | None = None
     # Of the activation alone.
     passes: Passes = Passes()
+    # Simple instructions that rescale between integers and floats.
+    conversions: int = 0
 
 
 class MatMul(Traffic, frozen=True, kw_only=True):
@@ -70,6 +74,8 @@ class MatMul(Traffic, frozen=True, kw_only=True):
     transpose_b: bool = False
     # One B serves the whole batch.
     shared_b: bool = False
+    # Quantising A, which the kernel's own vector units do before its first load.
+    prologue: "Vector | None" = None
     epilogue: Epilogue = Epilogue()
 
     @property
@@ -92,6 +98,7 @@ class Conv(Traffic, frozen=True, kw_only=True):
     dtype: str
     out_dtype: str
     transposed: bool = False
+    prologue: "Vector | None" = None
     epilogue: Epilogue = Epilogue()
 
     @property
@@ -137,7 +144,8 @@ class Vector(Traffic, frozen=True, kw_only=True):
     elements: int
     dtype: str
     passes: Passes
-    # How often each row is reduced to a number, and how long a row is.
+    # How often each row is reduced to a number, and how long a row is. An element-wise kernel has
+    # rows where an operand is broadcast.
     reductions: int = 0
     row_length: int = 0
     # Elements between neighbours in a row: 1 when the last axis is reduced.
@@ -165,6 +173,8 @@ class View(Traffic, frozen=True, kw_only=True):
     """The output is the first input's memory under another shape."""
 
     unit = "none"
+    # Or that of all the inputs, which their producers wrote side by side.
+    joins: bool = False
 
 
 class AiCpu(Traffic, frozen=True, kw_only=True):

@@ -7,13 +7,15 @@ from typing import Any
 from msgspec import structs
 
 from npucli.compiler import tunings
+from npucli.compiler.ir import Graph
 from npucli.compiler.kernels import Kernel
 from npucli.compiler.model import CompiledModel
 from npucli.compiler.sharding import Mode
 from npucli.compiler.targets import Source, Target, open_target
 from npucli.errors import NpuError
 from npucli.ops.work import Conv, MatMul, View, Work, itemsize
-from npucli.profiler.operators import ms
+from npucli.profiler import quantising
+from npucli.profiler.operators import bound_of, ms
 from npucli.profiler.placement import MAX_DEVICES, Placed, Placement
 from npucli.profiler.report import Advice
 from npucli.profiler.tuning import better_tilings, with_tilings
@@ -22,17 +24,21 @@ from npucli.text import counted
 MAX_ADVICE = 5
 _LEAST_SPEEDUP = 1.02
 _BATCH_FACTOR = 4
-# Advice tunes only the slowest products, to stay quick.
-_TUNED_PRODUCTS = 2
+# With this share of its time bound by launches, a model is told so, and tried at a larger batch.
+_LAUNCH_BOUND = 0.5
+_LAUNCH_BATCH_FACTOR = 32
+_QUANTISERS = (quantising.static, "quantize_static"), (quantising.dynamic, "quantize_dynamic")
 
 # A code, the change, how to make it, and a trial that gives the model so changed.
 Trial = tuple[str, str, str, Callable[[], Placed]]
 
 
-def advise(source: Source, placed: Placed) -> tuple[Advice, ...]:
+def advise(source: Source, placed: Placed, *, tuned: bool = False) -> tuple[Advice, ...]:
     """Changes that gain; or for a model that does not fit, changes that make it fit."""
     trials = [*_compiles(source, placed), *_devices(source, placed)]
-    trials += _rewrites(placed) if placed.fits else _remedies(source, placed)
+    trials += _rewrites(source, placed) if placed.fits else _remedies(source, placed)
+    if placed.fits:
+        trials += _launches(source, placed, tuned)
     found = []
     for code, change, how, trial in trials:
         try:
@@ -46,7 +52,9 @@ def advise(source: Source, placed: Placed) -> tuple[Advice, ...]:
             found.append(
                 Advice(code=code, change=change, how=how, time_ms=ms(time_us), speedup=gain)
             )
-    return tuple(sorted(found, key=lambda advice: -advice.speedup)[:MAX_ADVICE])
+    # Of several ways to make one change, the best.
+    best = {each.change: each for each in sorted(found, key=lambda advice: advice.speedup)}
+    return tuple(sorted(best.values(), key=lambda advice: -advice.speedup)[:MAX_ADVICE])
 
 
 def at_batch(target: Target, batch: int) -> Target:
@@ -108,19 +116,10 @@ def _devices(source: Source, placed: Placed) -> Iterator[Trial]:
     def shared(other: Placement) -> Callable[[], Placed]:
         return lambda: Placed.of(source, other, model.options)
 
-    def tuned() -> Placed:
-        return placed.alone(with_tilings(model, better_tilings(placed, _TUNED_PRODUCTS)))
-
-    healthy = all(
-        (now.clock_mhz, now.cube_cores) == (chip.cores.clock_mhz, chip.cores.ai_cores)
-        for now in placement.conditions
-    )
-    if not healthy or (several and placement.fabric != ideal.fabric):
+    if not _is_healthy(placed) or (several and placement.fabric != ideal.fabric):
         mended = moved(conditions=ideal.conditions, fabric=ideal.fabric)
         yield "health", "Use devices with full clocks, cores and links", "see npu info", mended
     if not several:
-        if healthy and placed.fits and tunings.tunable(model):
-            yield "tune", "Tune the slowest products' tiles", "--tune", tuned
         return
     mode: Mode = "weights" if placed.sharded.mode == "data" else "data"
     other = replace(placement, parallel=mode)
@@ -130,6 +129,33 @@ def _devices(source: Source, placed: Placed) -> Iterator[Trial]:
     if placed.sharded.mode == "weights" and placed.fits:
         alone = replace(Placement.of_chip(chip), conditions=placement.conditions[:1])
         yield "devices", "Use one device", "links cost more than they save", shared(alone)
+
+
+def _is_healthy(placed: Placed) -> bool:
+    rated = placed.model.chip.cores
+    return all(
+        (now.clock_mhz, now.cube_cores) == (rated.clock_mhz, rated.ai_cores)
+        for now in placed.placement.conditions
+    )
+
+
+def _launches(source: Source, placed: Placed, tuned: bool) -> Iterator[Trial]:
+    """Tuning, and what else spreads or shortens the start of each kernel."""
+    model, share = placed.model, _launch_share(placed)
+    why = f"{share:.0%} of the time is launch-bound" if share >= _LAUNCH_BOUND else None
+
+    def retiled() -> Placed:
+        return placed.alone(with_tilings(model, better_tilings(placed, exhaustive=False)))
+
+    alone = not placed.placement.devices[1:]
+    if alone and not tuned and _is_healthy(placed) and tunings.tunable(model):
+        change = f"{why}: start fewer cores" if why else "Tune each kernel's tiles and cores"
+        yield "launch" if why else "tune", change, "--tune", retiled
+    if why:
+        for _, change, how, trial in _rebatched(
+            source, placed, placed.batch * _LAUNCH_BATCH_FACTOR
+        ):
+            yield "launch", f"{why}: {change.lower()}", how, trial
 
 
 def _remedies(source: Source, placed: Placed) -> Iterator[Trial]:
@@ -152,34 +178,50 @@ def _remedies(source: Source, placed: Placed) -> Iterator[Trial]:
         )
 
 
-def _rewrites(placed: Placed) -> Iterator[Trial]:
-    """Changes to the model, tried on its kernels."""
+def _launch_share(placed: Placed) -> float:
+    """Of the kernels' time, that in kernels which take longer to start than to do their work."""
+    entries = [entry for entry in placed.schedules[0].kernels if entry.cost.time_us]
+    bound_us = sum(entry.cost.time_us for entry in entries if bound_of(entry) == "launch")
+    return bound_us / sum(entry.cost.time_us for entry in entries) if entries else 0.0
 
-    def trial(change: Callable[[Kernel], Work]) -> Callable[[], Placed]:
-        def changed(rank: CompiledModel) -> CompiledModel:
-            return replace(rank, kernels=tuple(replace(k, work=change(k)) for k in rank.kernels))
 
-        ranks = placed.sharded.ranks
-        return lambda: replace(
-            placed, sharded=replace(placed.sharded, ranks=[*map(changed, ranks)])
+def _with_works(placed: Placed, change: Callable[[Kernel], Work]) -> Placed:
+    def changed(rank: CompiledModel) -> CompiledModel:
+        return replace(rank, kernels=tuple(replace(k, work=change(k)) for k in rank.kernels))
+
+    ranks = [*map(changed, placed.sharded.ranks)]
+    return replace(placed, sharded=replace(placed.sharded, ranks=ranks))
+
+
+def _rewrites(source: Source, placed: Placed) -> Iterator[Trial]:
+    """Changes to the model itself."""
+
+    def without(unit: str) -> Callable[[], Placed]:
+        return lambda: _with_works(placed, lambda k: View() if k.unit == unit else k.work)
+
+    def quantised(form: Callable[[Graph], Graph]) -> Callable[[], Placed]:
+        options = placed.model.options
+        return lambda: Placed.of(
+            replace(source, graph=form(source.graph)), placed.placement, options
         )
-
-    def without(unit: str) -> Callable[[Kernel], Work]:
-        return lambda kernel: View() if kernel.unit == unit else kernel.work
 
     kernels = placed.model.kernels
     for unit, where in (("host", "the host's CPU"), ("aicpu", "the AI CPU")):
         if types := sorted({kernel.type for kernel in kernels if kernel.unit == unit}):
             change = f"Take {', '.join(types[:3])} off {where}"
-            how = "change the model (at best)"
-            yield unit, change, how, trial(without(unit))
-    if any(_in_int8(kernel) is not kernel.work for kernel in kernels):
-        how = "quantise the model (at best)"
-        yield "int8", "Multiply in int8", how, trial(_in_int8)
+            yield unit, change, "change the model (at best)", without(unit)
+    editable = source.compiled is None and not source.graph.bare and not source.part
+    if not editable or not quantising.has_float_weights(source.graph):
+        return
+    # A quick bound comes first, as each form takes a compile.
+    if _with_works(placed, _in_int8).time_us * _LEAST_SPEEDUP <= placed.time_us:
+        for form, call in _QUANTISERS:
+            yield "int8", "Multiply in int8", f"onnxruntime's {call}", quantised(form)
 
 
 def _in_int8(kernel: Kernel) -> Work:
     work = kernel.work
-    if not isinstance(work, MatMul | Conv) or itemsize(work.dtype) != 2:
+    if not isinstance(work, MatMul | Conv) or itemsize(work.dtype) == 1:
         return work
-    return structs.replace(work, dtype="int8", read_bytes=work.read_bytes // 2)
+    read_bytes = work.read_bytes // itemsize(work.dtype)
+    return structs.replace(work, dtype="int8", out_dtype="int8", read_bytes=read_bytes)

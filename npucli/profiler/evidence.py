@@ -1,6 +1,6 @@
 """Whether a measurement stands behind a simulated time."""
 
-from npucli.catalog.chips import Chip, Measured
+from npucli.catalog.chips import Chip, Measured, Spread, SpreadKind
 from npucli.ops.work import Attention, Collective, Conv, MatMul, Move, Vector, Work
 
 _KINDS: dict[type, Measured] = {
@@ -13,9 +13,30 @@ _KINDS: dict[type, Measured] = {
 }
 
 
+# Below this, a product's time is mostly its start, which varies more than the rest.
+_SHORT_US = 10
+# Ours, for what nothing was measured of.
+_GUESS = Spread("models", 0.5, 2)
+
+
 def kind_of(work: Work) -> Measured | None:
     """The name under which a chip's file says that it has measurements of such work."""
     return _KINDS.get(type(work))
+
+
+def spread_kind(work: Work, time_us: float) -> SpreadKind | None:
+    return "short_matmul" if isinstance(work, MatMul) and time_us < _SHORT_US else kind_of(work)
+
+
+def factors(work: Work, time_us: float, chip: Chip) -> tuple[float, float]:
+    """What a simulated time is multiplied by to give the ends of its range."""
+    known = {spread.kind: spread for spread in chip.timing.spreads}
+    kinds: list[SpreadKind | None] = []
+    if work.unit in ("cube", "vector", "link"):
+        kinds = [spread_kind(work, time_us), kind_of(work)]
+        kinds += ["models"] * (work.unit != "link")
+    spread = next((known[kind] for kind in kinds if kind in known), _GUESS)
+    return spread.low, spread.high
 
 
 def is_measured(work: Work, chip: Chip) -> bool:

@@ -6,13 +6,20 @@ from npucli.compiler.codegen import Scheduled
 from npucli.compiler.ir import Tensor
 from npucli.compiler.kernels import Kernel
 from npucli.driver.heat import power_w
-from npucli.profiler.evidence import is_measured
-from npucli.profiler.report import Bound, Operator, TensorInfo
+from npucli.profiler.evidence import factors, is_measured
+from npucli.profiler.report import Bound, Operator, Range, TensorInfo
 
 
 def ms(time_us: float) -> float:
     """To the nanosecond."""
     return round(time_us / 1e3, 6)
+
+
+def whole_range(time_ms: float, operators: Iterable[Operator]) -> Range:
+    """A run's range, if all its kernels err the same way, each by its share of their time."""
+    rows = [(op.time_ms, *op.range_ms) for op in operators if op.range_ms and op.time_ms]
+    total, low, high = map(sum, zip(*rows, strict=True)) if rows else (1, 1, 1)
+    return round(time_ms * low / total, 6), round(time_ms * high / total, 6)
 
 
 def covered_us(entries: Iterable[Scheduled]) -> float:
@@ -62,6 +69,10 @@ def _split(entry: Scheduled) -> tuple[float, float, Bound]:
     return compute, occupied - compute, bound
 
 
+def bound_of(entry: Scheduled) -> Bound:
+    return _split(entry)[2]
+
+
 def _info(tensor: Tensor) -> TensorInfo:
     return TensorInfo(tensor.name, tuple(map(int, tensor.shape)), tensor.dtype.name, tensor.layout)
 
@@ -82,11 +93,13 @@ def describe(kernel: Kernel, entry: Scheduled, rank: int) -> Operator:
         hit_rate = round(max(0.0, 1 - cost.missed_bytes / cost.loaded_bytes), 4)
     clock_share = plan.conditions.clock_mhz / chip.cores.clock_mhz
     tiling = plan.tiling or plan.tile_elements or entry.algorithm
+    low, high = factors(work, time_us, chip)
     return Operator(
         name=kernel.name,
         type=kernel.type,
         unit=kernel.unit,
         time_ms=ms(time_us),
+        range_ms=(ms(time_us * low), ms(time_us * high)),
         utilization=round(min(1.0, useful_us / time_us), 4),
         rank=rank,
         start_ms=ms(entry.start_us),

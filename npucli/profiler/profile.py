@@ -13,7 +13,7 @@ from npucli.profiler import evidence
 from npucli.profiler.advice import advise
 from npucli.profiler.datasheet import peak_tflops
 from npucli.profiler.iterations import draws_w, iterate
-from npucli.profiler.operators import covered_us, describe, ms, peak_share_us
+from npucli.profiler.operators import covered_us, describe, ms, peak_share_us, whole_range
 from npucli.profiler.placement import Placed, Placement, latest
 from npucli.profiler.report import Operator, Profile, Rank, Tuning
 from npucli.profiler.tuning import better_tilings, with_tilings
@@ -30,12 +30,16 @@ def profile(
     events: bool = False,
     tune: bool = False,
     advice: bool = True,
+    advance: Callable[[int], None] | None = None,
     observe: Callable[[list[Schedule]], None] | None = None,
 ) -> Profile:
-    """`events` simulates every instruction, in place of the closed form."""
+    """`events` simulates every instruction, in place of the closed form.
+
+    `advance` is called with each percent of the tuning that is done.
+    """
     chip = placement.chip
     placed = Placed.of(source, placement, options or Options())
-    placed, tuning = _tuned(placed) if tune else (placed, None)
+    placed, tuning = _tuned(placed, advance) if tune else (placed, None)
     schedules = placed.schedule(events=True) if events else placed.schedules
     if observe:
         observe(schedules)
@@ -58,6 +62,7 @@ def profile(
         batch=placed.batch,
         engine="events" if events else "closed-form",
         time_ms=ms(time_us),
+        range_ms=whole_range(ms(time_us), operators),
         throughput_per_s=round(placed.batch / time_us * 1e6, 2) if time_us else 0.0,
         utilization=round(cube_us / len(ranks) / time_us, 4) if time_us else 0.0,
         flops=sum(operator.flops for operator in operators),
@@ -73,7 +78,7 @@ def profile(
         parallel=placed.sharded.mode if ranks[1:] else None,
         ranks=tuple(_rank(placed, number, own) for number, own in enumerate(schedules)),
         operators=tuple(operators),
-        advice=advise(source, placed) if advice and time_us else (),
+        advice=advise(source, placed, tuned=tune) if advice and time_us else (),
         iterations=iterate(placed, schedules, iterations, events=events) if iterations else None,
         tuning=tuning,
         prediction=Prediction.of(kernel.type for kernel in model.kernels),
@@ -117,14 +122,14 @@ def _wide_notes(operators: list[Operator], precision: str) -> Iterator[str]:
         )
 
 
-def _tuned(placed: Placed) -> tuple[Placed, Tuning]:
+def _tuned(placed: Placed, advance: Callable[[int], None] | None) -> tuple[Placed, Tuning]:
     model, placement = placed.model, placed.placement
     if not tunings.tunable(model) or placement.devices[1:]:
         message = "Tuning needs one device, -O 2 or higher, and no tiling given by hand."
         raise BadInput("cannot_tune", message, "Leave out --tune, or those options.")
     # What is kept must suit later compiles, which are for the chip as it is rated.
     rated = replace(placed, placement=Placement.of_chip(model.chip))
-    found = better_tilings(rated)
+    found = better_tilings(rated, advance=advance)
     better = rated.alone(with_tilings(model, found))
     if found:
         tunings.keep(model.chip, found)

@@ -20,6 +20,10 @@ Bound = Literal[
 Stage = Literal["setup", "forward", "backward", "optimizer"]
 
 
+# The low end and the high end.
+Range = tuple[float, float]
+
+
 class TensorInfo(Struct, frozen=True):
     name: str
     shape: tuple[int, ...]
@@ -37,6 +41,8 @@ class Operator(Struct, frozen=True, kw_only=True):
     type: str
     unit: Unit
     time_ms: float
+    # See `Profile.range_ms`.
+    range_ms: Range | None = None
     # Of the whole chip's peak: the cube's multiply-adds, or for vector work the larger of its
     # arithmetic and its memory bandwidth.
     utilization: float
@@ -175,6 +181,9 @@ class Profile(Struct, frozen=True, kw_only=True):
     engine: Literal["closed-form", "events"]
     # From the first kernel's start to the last one's end, with a cold L2.
     time_ms: float
+    # Where the real time is likely to lie, by the errors on left-out measurements of this family of
+    # chips and these kinds of kernel. None in a report from before there were ranges.
+    range_ms: Range | None = None
     throughput_per_s: float
     # Of the cubes' peak, over the whole run.
     utilization: float

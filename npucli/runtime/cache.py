@@ -64,7 +64,7 @@ def operator_digest(kernel: Kernel) -> bytes | None:
         return None
     parts = (
         [(step[0], step[1]) for step in node.attrs["steps"]]
-        if node.op == "FusedElementwise"
+        if node.op in ("FusedElementwise", "FusedRegion")
         else []
     )
     parts += [

@@ -87,7 +87,7 @@ class Meter:
             known = {k.name: worked.tilings[kind] for k, kind in pairs if kind in worked.tilings}
             schedule = self.model.schedule(worked.conditions, pinned=self.pinned, tilings=known)
             for kind, slot in zip(kinds, schedule.kernels, strict=True):
-                if kind and slot.plan.tiling:
+                if kind and slot.plan.tiling and not slot.plan.tiling.cores:
                     worked.tilings[kind] = slot.plan.tiling
             self._schedules[worked.conditions] = schedule
         return self._schedules[worked.conditions]

@@ -7,9 +7,9 @@ from npucli.catalog.chips import Chip, load_chip
 from npucli.compiler import zoo
 from npucli.compiler.kernels import Kernel
 from npucli.compiler.pipeline import compile_graph
-from npucli.ops.work import Collective, Conv, MatMul, Move, Passes, Vector, Work
+from npucli.ops.work import Collective, Conv, MatMul, Move, Passes, Vector, Work, itemsize
 from npucli.profiler.calibration.cases import Case, alone, group_of, in_model, looped, whole_model
-from npucli.profiler.calibration.table import Row, read_cells, read_rows
+from npucli.profiler.calibration.table import Operand, Row, read_cells, read_rows
 from npucli.profiler.calibration.translate import translate
 
 _CHIPS = {"Ascend910B-24core": "910B2", "Ascend910B-gen1": "910B"}
@@ -59,16 +59,19 @@ def _case(row: Row, works: tuple[Work, ...], chip: Chip) -> Case:
             # One call of the framework may take several kernels, which the source lists.
             counts = re.findall(r"\u00d7([0-9])", str(row.attrs.get("kernels")))
             works *= sum(map(int, counts)) or 1
+        if isinstance(work, Conv):
+            works = (_layout_change(row.inputs[0]), work, _layout_change(row.outputs[0]))
         launches = alone(*works)
         if isinstance(work, Conv):
-            # Layouts are converted around it.
-            overheads = {f"{dataset} {family}": 1}
+            # The weights are converted too.
+            overheads = {f"{dataset} {family}": 1, f"{dataset} warm indexing start": -2}
         elif isinstance(work, Vector | Move):
             # Run over and over, a kernel starts its cores sooner than inside a model.
             kind = "flat" if work.kind == "elementwise" else "indexing"
             overheads = {f"{dataset} warm {kind} start": -len(works)}
     else:
-        overheads = {f"{dataset} {family}": 1}
+        # A replayed graph of plain products has nothing between its kernels.
+        overheads = {} if family == "matmul" else {f"{dataset} {family}": 1}
         weights = row.inputs[1].nbytes if isinstance(work, MatMul) else 0
         if isinstance(work, MatMul) and "includes_dynamic_quant" in cells["flags"]:
             works = _with_dynamic_quantisation(work)
@@ -82,7 +85,7 @@ def _case(row: Row, works: tuple[Work, ...], chip: Chip) -> Case:
     return Case(
         name=f"{dataset} {family}",
         group=group_of(work),
-        part=cells["family"] + (" fused" if isinstance(work, Conv) and works[1:] else ""),
+        part=cells["family"] + (" fused" if "fused" in cells["flags"] and family == "conv" else ""),
         chip=chip,
         measured_us=row.duration_us,
         launches=launches,
@@ -91,6 +94,17 @@ def _case(row: Row, works: tuple[Work, ...], chip: Chip) -> Case:
         family=cells["family"],
         flops=float(cells["flops"] or 0),
         size_bytes=float(cells["bytes"]),
+    )
+
+
+def _layout_change(tensor: Operand) -> Move:
+    return Move(
+        kind="layout",
+        elements=tensor.size,
+        dtype=tensor.dtype,
+        run_bytes=itemsize(tensor.dtype),
+        read_bytes=tensor.nbytes,
+        written_bytes=tensor.nbytes,
     )
 
 

@@ -7,38 +7,106 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from msgspec import Struct, structs
 
-from npucli.catalog.chips import Timing
+from npucli.catalog.chips import Timing, load_chip
 from npucli.errors import BadInput
 from npucli.ops.tensors import Array
 from npucli.profiler.calibration.cases import Case, alone
-from npucli.profiler.calibration.fit import FITTED_TRUST, Errors, Fitted, fit, held_out
+from npucli.profiler.calibration.fit import (
+    FIGURES,
+    FITTED_TRUST,
+    Errors,
+    Fitted,
+    fit,
+    held_out,
+    spreads,
+)
 from tools.accuracy import reference
 from tools.accuracy.roofline import roofline
 
 _FILES = ("ops.csv", "models.csv", "collectives.csv")
 _FOLDER_HINT = f"Name a folder with {', '.join(_FILES)}; docs/accuracy.md describes them."
-# In order, each with the family whose fitted figures it starts from: the nearest design.
-_FAMILIES = {"A2": None, "910": None, "310P": "910", "310B": "310P", "310": "310P"}
-# Whole models cannot tell all the figures apart, so only these are fitted to them.
-_FEW_FIGURES = {
-    "310P": (
-        *("launch_us", "memory_efficiency"),
-        *("cube_efficiency", "vector_efficiency", "score_passes"),
+
+
+class Family(Struct, frozen=True, kw_only=True):
+    """How the figures of a family of chips are fitted."""
+
+    # Its file in state/chips, and one of its chips.
+    file: str
+    chip: str
+    # The nearest design, whose fitted figures it starts from.
+    parent: str | None = None
+    start: Mapping[str, float] = {}
+    free: Sequence[str]
+
+
+def _all_but(*names: str) -> list[str]:
+    return [name for name in FIGURES if name not in names]
+
+
+# Parents come first.
+FAMILIES = {
+    "A2": Family(
+        file="_A2",
+        chip="910B2",
+        start={
+            "matmul_setup_us": 2.5,
+            "aliased_line_cycles": 400,
+            "even_pitch_gain": 1.1,
+            "stream_hit_exposure": 0.6,
+            "depthwise_efficiency": 0.3,
+            "rescale_efficiency": 0.2,
+        },
+        # Products set `cube_efficiency` here, and no floating-point tail was measured.
+        free=_all_but("matmul_efficiency", "matmul_l2_efficiency", "epilogue_efficiency"),
     ),
-    "310B": ("memory_efficiency", "vector_efficiency"),
-    "310": ("memory_efficiency", "vector_efficiency"),
+    "910": Family(
+        file="_910",
+        chip="910B",
+        start={
+            "matmul_efficiency": 0.6,
+            "matmul_l2_efficiency": 0.7,
+            "stream_l2_efficiency": 0.7,
+            "stream_hit_exposure": 0.5,
+            "pool_passes": 6,
+        },
+        # Its operands lie in fractals, which have no pitch.
+        free=_all_but("even_pitch_gain", "aliased_efficiency", "product_hit_exposure"),
+    ),
+    "310P": Family(
+        file="310P3",
+        chip="310P3",
+        parent="910",
+        start={
+            # Thirty cores crowd each other at L2, as the few of an inference chip do not.
+            "l2_efficiency": 1,
+            "stream_l2_efficiency": 1,
+            "shared_miss_efficiency": 1,
+            # Its models have neither the first 910's badly tiled products nor its training pools.
+            "matmul_efficiency": 1,
+            "matmul_l2_efficiency": 1,
+            "pool_passes": 2,
+            "product_hit_exposure": 0.45,
+            "epilogue_efficiency": 0.3,
+        },
+        # Whole models cannot tell all the figures apart.
+        free=(
+            *("launch_us", "memory_efficiency", "cube_efficiency"),
+            *("epilogue_efficiency", "score_passes", "product_hit_exposure"),
+        ),
+    ),
+    "310B": Family(
+        file="310B1", chip="310B1", parent="310P", free=("cube_efficiency", "depthwise_efficiency")
+    ),
+    "310": Family(file="310", chip="310", parent="310P", free=("depthwise_efficiency",)),
 }
-# Sets and parts that are scored, but not fitted to. These products of 2022 are tiled so badly that
-# they hide the chip, and no source records a pool's window.
-_UNFITTED = {"gen1_mindspore matmul", "pool"}
 # The sets that we hold to a goal: the end of their names, the median and the 90th percentile.
 _GOALS = (
-    ("bf16 matmul, 910B2", "aiconfigurator matmul", 7, 25),
+    ("bf16 matmul, 910B2", "aiconfigurator matmul", 6, 20),
     ("int8 matmul, 910B2", "aiconfigurator matmul_int8", 10, None),
     ("attention, 910B2", "aiconfigurator attention", 10, None),
     ("convolution, first 910", "gen1_mindspore conv", 15, None),
-    ("vector operators", " vector", 20, None),
-    ("whole models, 310P3", "models on 310P3", 15, 35),
+    ("vector operators", " vector", 14, None),
+    ("whole models, 310P3", "models on 310P3", 10, 25),
     ("all-reduce", "all-reduce", 10, None),
 )
 
@@ -89,20 +157,24 @@ def _bare(case: Case) -> Case:
     return structs.replace(case, launches=launches, overheads={}, floor=None)
 
 
-def score(folder: str, progress: Callable[[str], None] = lambda _: None) -> tuple[Accuracy, Points]:
+def score(
+    folder: str, progress: Callable[[str], None] = lambda _: None, families: Sequence[str] = ()
+) -> tuple[Accuracy, Points]:
+    """Of the `families` alone, if any are named. A parent that is left out has its shipped fit."""
     everything, unscored = load(folder)
     fits: dict[str, Fitted] = {}
     cases: list[Case] = []
     columns = []
-    for family, parent in _FAMILIES.items():
-        own = [case for case in everything if case.chip.family == family]
-        if not own:
+    for name, family in FAMILIES.items():
+        own = [case for case in everything if case.chip.family == name]
+        if not own or (families and name not in families):
             continue
-        start = Timing()
-        if parent in fits:
-            # Thirty cores crowd each other at L2, as the few of an inference chip do not.
-            start = structs.replace(fits[parent].timing, l2_efficiency=1.0)
-        fits[family], predicted = _score_family(own, start, family, progress)
+        inherited = Timing()
+        if parent := family.parent:
+            shipped = load_chip(FAMILIES[parent].chip).timing
+            inherited = fits[parent].timing if parent in fits else shipped
+        start = structs.replace(inherited, **family.start)
+        fits[name], predicted = _score_family(own, start, name, progress)
         cases += own
         columns.append(np.column_stack([predicted, held_out(own, roofline)]))
     if not cases:
@@ -145,12 +217,13 @@ def _score_family(
 ) -> tuple[Fitted, Array]:
     def fitted(seen: Sequence[Case]) -> Fitted:
         progress(f"Fitting {family} to {len(seen)} of {len(cases)} measurements")
-        usable = [case for case in seen if _UNFITTED.isdisjoint((case.name, case.part))]
-        trust = FITTED_TRUST if _FAMILIES[family] else 1
-        return fit(usable, start, _FEW_FIGURES.get(family), trust, varied=True)
+        trust = FITTED_TRUST if FAMILIES[family].parent else 1
+        return fit(seen, start, FAMILIES[family].free, trust, varied=True)
 
     def predict(seen: list[Case], unseen: list[Case]) -> Array:
         found = fitted(seen)
         return np.column_stack([found.predict(unseen), found.predict([*map(_bare, unseen)])])
 
-    return fitted(cases), held_out(cases, predict)
+    whole, predicted = fitted(cases), held_out(cases, predict)
+    timing = structs.replace(whole.timing, spreads=spreads(predicted[:, 0], cases))
+    return Fitted(timing, whole.stack), predicted

@@ -21,5 +21,19 @@ def duration(time_ms: float) -> str:
     return f"{time_ms:.3f} ms" if time_ms < 1000 else f"{time_ms / 1e3:,.3f} s"
 
 
+def span(range_ms: tuple[float, float] | None) -> str:
+    """Both ends in one unit, and with no more digits than a range deserves."""
+    if range_ms is None:
+        return "-"
+    high = range_ms[1]
+    scale, unit = (1e3, "us") if high < 0.1 else (1, "ms") if high < 1000 else (1e-3, "s")
+    digits = 2 if high * scale < 10 else 1 if high * scale < 100 else 0
+    return "{:.{n}f}-{:.{n}f} {}".format(*(end * scale for end in range_ms), unit, n=digits)
+
+
+def likely(range_ms: tuple[float, float] | None) -> str:
+    return f" (likely {span(range_ms)})" if range_ms else ""
+
+
 def energy(joules: float) -> str:
     return f"{joules * 1e3:.2f} mJ" if joules < 1 else f"{joules:,.2f} J"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from npucli.cli.profiling.cases import words
-from npucli.cli.profiling.figures import percent
+from npucli.cli.profiling.figures import percent, span
 from npucli.errors import BadInput, suggest
 from npucli.text import plain
 from npucli.units import format_size
@@ -31,6 +31,7 @@ def _pipe(name: str) -> Callable[["Operator"], str | None]:
 # What --metrics can name, and the columns that each adds.
 METRICS: dict[str, dict[str, Callable[["Operator"], str | int | None]]] = {
     "latency": {">us": lambda op: f"{op.time_ms * 1e3:.1f}"},
+    "range": {">Likely": lambda op: span(op.range_ms)},
     "utilization": {">Util": lambda op: percent(op.utilization)},
     "bound": {"Bound": lambda op: op.bound},
     "tiling": {"Tiling": lambda op: op.tiling, ">Cores": lambda op: op.cores or None},
@@ -53,7 +54,7 @@ METRICS: dict[str, dict[str, Callable[["Operator"], str | int | None]]] = {
 # Without --metrics: these, and then as many of the next as there is room for.
 _ALWAYS = ("latency", "utilization", "bound")
 _OF_A_SCRIPT = ("latency", "source")
-_WITH_ROOM = ("tiling", "memory", "bandwidth", "cache", "shares")
+_WITH_ROOM = ("tiling", "memory", "bandwidth", "cache", "shares", "range")
 # Other profilers' names for our metrics, msprof's among them.
 _OTHER_NAMES = {
     "time": "latency",

@@ -1,5 +1,6 @@
 """`npu profile`."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -23,6 +24,7 @@ from npucli.cli.profiling.diff import diff
 from npucli.cli.profiling.history import forget, history, keep
 from npucli.cli.profiling.operators import METRICS, USUAL_ROWS, parse_metrics
 from npucli.cli.profiling.outputs import Outputs, output_options
+from npucli.cli.progress import progress
 
 if TYPE_CHECKING:
     from npucli.compiler.options import Options
@@ -163,20 +165,21 @@ def profile(
     detailed, sizes = events and outputs.has_timeline, cases.batches
     targets = [at_batch(target, size) for size in sizes if size and sizes[1:]]
     sources = [open_target(each) for each in targets or [replace(target, batch=sizes[0])]]
-    profiles = [
-        profiler.profile(
-            source,
-            replace(placement, parallel=parallel or "auto", algorithm=collective or "auto"),
-            options,
-            iterations=iterations,
-            events=events,
-            tune=tune,
-            advice=not no_advice,
-            observe=(lambda ran: details.append(first_core(ran))) if detailed else None,
-        )
-        for placement in cases.placements
-        for source in sources
-    ]
+    profiles = []
+    with progress("Tuning", 100 * cases.size) if tune else nullcontext() as advance:
+        for placement, source in itertools.product(cases.placements, sources):
+            report = profiler.profile(
+                source,
+                replace(placement, parallel=parallel or "auto", algorithm=collective or "auto"),
+                options,
+                iterations=iterations,
+                events=events,
+                tune=tune,
+                advice=not no_advice,
+                advance=advance,
+                observe=(lambda ran: details.append(first_core(ran))) if detailed else None,
+            )
+            profiles.append(report)
     _finish(app, profiles, outputs, metrics, top, label, no_history, cases.labels, details)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from npucli.cli.profiling import script_tables
-from npucli.cli.profiling.figures import duration, energy, model_name, percent
+from npucli.cli.profiling.figures import duration, energy, likely, model_name, percent, span
 from npucli.cli.profiling.operators import operator_tables, table_width
 from npucli.text import counted
 from npucli.units import format_size
@@ -26,7 +26,10 @@ def _bounds(profile: "Profile") -> list[tuple[str, float]]:
 
 def _summary(profile: "Profile") -> Iterator[tuple[str, str]]:
     kernels = counted(len(profile.operators), "kernel")
-    yield "Latency", f"{duration(profile.time_ms)} simulated, in {kernels}"
+    yield (
+        "Latency",
+        f"{duration(profile.time_ms)} simulated{likely(profile.range_ms)}, in {kernels}",
+    )
     rate = profile.flops / profile.time_ms / 1e9 if profile.time_ms else 0
     busy = f"{rate:.1f} TFLOPS, {percent(profile.utilization)} of the cubes' peak"
     yield "Throughput", f"{profile.throughput_per_s:,.1f} items a second; {busy}"
@@ -103,6 +106,7 @@ def draw_profile(profile: "Profile", metrics: Sequence[str], top: int | None) ->
 _COMPARED: dict[str, Callable[["Profile"], str]] = {
     ">Batch": lambda each: str(each.batch),
     ">Latency": lambda each: duration(each.time_ms),
+    ">Likely": lambda each: span(each.range_ms),
     ">Mean": lambda each: duration(each.iterations.mean_ms) if each.iterations else "-",
     ">A second": lambda each: f"{each.throughput_per_s:,.1f}",
     ">Cubes": lambda each: f"{each.utilization:.0%}",
@@ -139,7 +143,7 @@ def draw_comparison(
     }
     if not first.iterations:
         del columns[">Mean"]
-    for header in ("Bound", ">Cubes", ">Memory"):
+    for header in ("Bound", ">Cubes", ">Memory", ">Energy each"):
         if table_width(columns) > screen_columns():
             del columns[header]
     devices = f" on {len(first.ranks)} devices" if first.ranks[1:] else ""

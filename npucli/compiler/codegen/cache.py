@@ -85,14 +85,15 @@ class Footprints:
 
     def __init__(self, kernels: Sequence[Kernel]) -> None:
         self._steps: list[tuple[Work, list[Extent], list[Extent]]] = []
-        storage: dict[str, str] = {}
+        storage: dict[str, dict[str, int]] = {}
         last_reader: dict[str, int] = {}
         self._written: set[str] = set()
         for index, kernel in enumerate(kernels):
-            inputs = {storage.get(t.name, t.name): t.nbytes for t in kernel.inputs}
+            stores = [storage.get(t.name, {t.name: t.nbytes}) for t in kernel.inputs]
+            inputs = {name: size for store in stores for name, size in store.items()}
             outputs = [(tensor.name, tensor.nbytes) for tensor in kernel.outputs]
             if isinstance(kernel.work, View):
-                source = next(iter(inputs), "")
+                source = inputs if kernel.work.joins or not stores else stores[0]
                 storage.update((name, source) for name, _ in outputs)
                 inputs, outputs = {}, []
             self._steps.append((kernel.work, list(inputs.items()), outputs))

@@ -32,6 +32,15 @@ class Conditions:
         self.l2_bytes = chip.buffers.l2_bytes * chip.timing.l2_usable
         # The plans that have been made for these conditions so far.
         self.plans: dict[object, Any] = {}
+        self._fewer: dict[int, Conditions] = {}
+
+    def on_cores(self, count: int) -> "Conditions":
+        """As a kernel finds the chip that starts no more than so many of its AI cores."""
+        if count >= self.cube_cores:
+            return self
+        if count not in self._fewer:
+            self._fewer[count] = Conditions(self.chip, self.clock_mhz, self.core_ids[:count])
+        return self._fewer[count]
 
     def cube_start_us(self, relays: bool) -> float:
         """What one AI core adds to a launch. A kernel that `relays` starts its vector cores too."""

@@ -5,6 +5,7 @@ divided by its copies. Time is the launch, the first tile's way through, and one
 each further wave of tiles. `simulate.py` checks this against the instructions themselves.
 """
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -89,12 +90,18 @@ def duration_us(plan: Plan, loop: Loop, bus: Bus) -> float:
     return launch_us(plan) + setup_us(plan) + body(loop, bus, clock, latency)
 
 
+def ai_cpus(plan: Plan) -> int:
+    """A kernel takes a core for as much work as its launch lasts, and leaves the rest to others."""
+    wanted = math.ceil(plan.work.flops / AI_CPU_OPERATIONS_PER_US / AI_CPU_LAUNCH_US)
+    return max(1, min(wanted, plan.conditions.chip.cores.ai_cpus))
+
+
 def _off_core(plan: Plan) -> Cost:
     work, conditions = plan.work, plan.conditions
     size = work.read_bytes + work.written_bytes
     if isinstance(work, AiCpu):
         launch, rate = AI_CPU_LAUNCH_US, conditions.memory_rate
-        compute = work.operations / AI_CPU_OPERATIONS_PER_US / conditions.chip.cores.ai_cpus
+        compute = work.operations / AI_CPU_OPERATIONS_PER_US / ai_cpus(plan)
     elif isinstance(work, Host):
         launch, rate = HOST_ROUND_TRIP_US, conditions.chip.links.pcie_gb_s * 1e3
         compute = work.operations / HOST_OPERATIONS_PER_US

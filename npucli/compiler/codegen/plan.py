@@ -59,6 +59,8 @@ class Loop(Struct, frozen=True, kw_only=True):
     # How many times as long as usual a load takes from L2, and from memory.
     hit_cost: float = 1
     miss_cost: float = 1
+    # The share of the shorter of those two times that adds to the longer.
+    exposure: float = 1
     # Scalar work before the first load, at the rated clock.
     setup_us: float = 0
     # What each core adds to the launch.

@@ -1,21 +1,29 @@
 """The template for matrix products and convolutions: GM -> L1 -> L0A, L0B -> L0C -> GM."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from functools import lru_cache
 
 from msgspec import Struct
 
+from npucli.compiler.codegen import stream
+from npucli.compiler.codegen.bus import Misses
 from npucli.compiler.codegen.conditions import Conditions
+from npucli.compiler.codegen.estimate import estimate
 from npucli.compiler.codegen.plan import Exit, Loop, Plan
 from npucli.compiler.codegen.tiling import FRACTAL, Tiling, align, balanced, ceil_div, refusal
-from npucli.ops.work import Conv, MatMul, itemsize
+from npucli.ops.work import Conv, Epilogue, MatMul, itemsize
 from npucli.units import format_size
 
 ACCUMULATOR_BYTES = 4
 MAX_INPUT_SLOTS = 8
 ALIASED_PITCH_BYTES = 32 * 1024
-# Done on the way out of L0C, at no cost.
+LINE_BYTES = 512
+EVEN_PITCH_BYTES = 2 * 1024
+# The rows of the vendor's usual tile. In a taller product, several cores need the same weights.
+USUAL_ROWS = 128
+# Done on the way out of L0C, at no cost. FixPipe also rescales sums to integers.
 _FREE_ACTIVATIONS = (None, "Relu")
 
 
@@ -87,6 +95,22 @@ def usable_cores(work: MatMul | Conv, conditions: Conditions) -> int:
     return conditions.cube_cores
 
 
+def _overflows(
+    work: MatMul | Conv, conditions: Conditions, m: int, n: int, k: int
+) -> list[tuple[str, int, int, str]]:
+    """Each buffer that is too small: its name, the bytes needed, its size, and what to lower."""
+    item, buffers = itemsize(work.dtype), conditions.chip.buffers
+    residual = m * n * itemsize(work.out_dtype) * work.epilogue.residual
+    needs = (
+        ("L0A", m * k * item, buffers.l0a_bytes, "tile_m or tile_k"),
+        ("L0B", k * n * item, buffers.l0b_bytes, "tile_n or tile_k"),
+        ("L0C", m * n * ACCUMULATOR_BYTES, buffers.l0c_bytes, "tile_m or tile_n"),
+        ("L1", (m + n) * k * item + residual, buffers.l1_bytes, "tile_k"),
+        ("UB", n * 2 * ACCUMULATOR_BYTES, buffers.ub_bytes, "tile_n"),
+    )
+    return [need for need in needs if need[1] > need[2]]
+
+
 def check_fit(work: MatMul | Conv, conditions: Conditions, tiling: Tiling) -> None:
     """Refuse a hand tiling that the chip cannot hold, naming each buffer that overflows."""
     group = tiling.wg_m * tiling.wg_n
@@ -97,17 +121,7 @@ def check_fit(work: MatMul | Conv, conditions: Conditions, tiling: Tiling) -> No
         )
         raise refusal("tiling_overflow", message, "Lower wg_m or wg_n.")
     m, n, k = tiling.tile_m // tiling.wg_m, tiling.tile_n // tiling.wg_n, tiling.tile_k
-    item, buffers = itemsize(work.dtype), conditions.chip.buffers
-    residual = m * n * itemsize(work.out_dtype) * work.epilogue.residual
-    needs = (
-        ("L0A", m * k * item, buffers.l0a_bytes, "tile_m or tile_k"),
-        ("L0B", k * n * item, buffers.l0b_bytes, "tile_n or tile_k"),
-        ("L0C", m * n * ACCUMULATOR_BYTES, buffers.l0c_bytes, "tile_m or tile_n"),
-        ("L1", (m + n) * k * item + residual, buffers.l1_bytes, "tile_k"),
-        ("UB", n * 2 * ACCUMULATOR_BYTES, buffers.ub_bytes, "tile_n"),
-    )
-    over = [need for need in needs if need[1] > need[2]]
-    if over:
+    if over := _overflows(work, conditions, m, n, k):
         each = "; ".join(
             f"{name} by {format_size(need - size)} ({format_size(need)} in {format_size(size)})"
             for name, need, size, _ in over
@@ -117,19 +131,45 @@ def check_fit(work: MatMul | Conv, conditions: Conditions, tiling: Tiling) -> No
         raise refusal("tiling_overflow", message, hint)
 
 
-def candidates(
-    work: MatMul | Conv, conditions: Conditions, *, exhaustive: bool = False
-) -> Iterator[Tiling]:
-    """Tilings that fit: powers of two evened out over the product, or every aligned size."""
+def candidates(work: MatMul | Conv, conditions: Conditions) -> Iterator[Tiling]:
+    """Tilings that fit: powers of two evened out over the product."""
     product = as_product(work, conditions.pipes.image_channels)
-    limits = range(FRACTAL, 1025, FRACTAL) if exhaustive else (16, 32, 64, 128, 256)
+    limits = (16, 32, 64, 128, 256)
     # Measured products of under 16 rows take the time of full-width tiles on few cores.
     thin = product.m < FRACTAL and product.n >= 1024 and product.item_bytes == 2
-    widths = limits[-1:] if thin and conditions.pipes.fixpipe and not exhaustive else limits
+    widths = limits[-1:] if thin and conditions.pipes.fixpipe else limits
     for m in sorted({balanced(product.m, limit) for limit in limits}, reverse=True):
         for n in sorted({balanced(product.n, limit) for limit in widths}, reverse=True):
             if tiling := deepest(product, conditions, m, n):
                 yield tiling
+
+
+def every_tiling(work: MatMul | Conv, conditions: Conditions, limit_us: float) -> Iterator[Tiling]:
+    """All that fit, but for those whose cube or L1 alone would take `limit_us`.
+
+    Of tiles that cut a side into as many pieces, the smallest pads least and so stands for all.
+    """
+    pipes, buffers = conditions.pipes, conditions.chip.buffers
+    product = as_product(work, pipes.image_channels)
+    item, macs = product.item_bytes, conditions.macs_per_cycle(work.dtype)
+    macs *= conditions.timing.cube_efficiency * _habits(work, product, conditions).efficiency
+
+    def sides(extent: int, room_bytes: int) -> list[int]:
+        longest = min(align(extent, FRACTAL), room_bytes // (FRACTAL * item))
+        return sorted({balanced(extent, size) for size in range(FRACTAL, longest + 1, FRACTAL)})
+
+    depths = sides(product.k, min(buffers.l0a_bytes, buffers.l0b_bytes))
+    for m, n in itertools.product(
+        sides(product.m, buffers.l0a_bytes), sides(product.n, buffers.l0b_bytes)
+    ):
+        jobs = product.batch * ceil_div(product.m, m) * ceil_div(product.n, n)
+        cycles = max(m * n / macs, m * item / pipes.l1_to_l0a + n * item / pipes.l1_to_l0b)
+        cycles *= product.k * ceil_div(jobs, usable_cores(work, conditions))
+        if cycles / conditions.clock_mhz < limit_us:
+            for k in depths:
+                if _overflows(work, conditions, m, n, k):
+                    break
+                yield Tiling(m, n, k)
 
 
 def deepest(product: Product, conditions: Conditions, m: int, n: int) -> Tiling | None:
@@ -163,6 +203,59 @@ def _window_share(work: MatMul | Conv, rows: int) -> float:
     return min(1.0, math.prod(work.stride) / math.prod(work.kernel) * halo)
 
 
+class _Habits(Struct, frozen=True, kw_only=True):
+    """How a kind of product departs from a plain convolution, whatever its tiles."""
+
+    efficiency: float = 1
+    setup_us: float = 0
+    line_cycles: float = 0
+    hit_cost: float = 1
+    miss_cost: float = 1
+
+
+def _habits(work: MatMul | Conv, product: Product, conditions: Conditions) -> _Habits:
+    timing, buffers = conditions.timing, conditions.chip.buffers
+    if isinstance(work, Conv):
+        return _Habits(efficiency=timing.depthwise_efficiency if product.merged_groups > 1 else 1)
+    pitch = work.k * product.item_bytes
+    aliased = pitch % ALIASED_PITCH_BYTES == 0
+    even = pitch >= EVEN_PITCH_BYTES and pitch.bit_count() == 1
+    one_tile = product.a_bytes <= buffers.l0a_bytes and product.b_bytes <= buffers.l0b_bytes
+    return _Habits(
+        efficiency=timing.matmul_efficiency,
+        setup_us=0 if one_tile and product.batch == 1 else timing.matmul_setup_us,
+        line_cycles=timing.aliased_line_cycles if aliased else 0,
+        hit_cost=1 / timing.matmul_l2_efficiency / (timing.aliased_efficiency if aliased else 1),
+        miss_cost=1 / timing.even_pitch_gain if even else 1,
+    )
+
+
+def _tail_passes(epilogue: Epilogue, conditions: Conditions) -> float:
+    """What the vector unit does to each result, in simple instructions."""
+    timing, activation = conditions.timing, epilogue.activation
+    passes = float(epilogue.residual)
+    if activation in _FREE_ACTIVATIONS or (
+        activation == "QuantizeLinear" and conditions.pipes.fixpipe
+    ):
+        return passes
+    own = epilogue.passes.simple + epilogue.passes.special * timing.special_passes
+    rescales = activation == "DequantizeLinear"
+    efficiency = timing.rescale_efficiency if rescales else timing.epilogue_efficiency
+    return passes + epilogue.conversions + own / efficiency
+
+
+def _prologue_us(work: MatMul | Conv, conditions: Conditions) -> float:
+    """As a kernel of its own, less the launch. What it writes waits in L2, if there is room."""
+    if work.prologue is None:
+        return 0.0
+    if (key := ("prologue", work.prologue)) not in conditions.plans:
+        size_bytes = work.prologue.read_bytes + work.prologue.written_bytes
+        misses = Misses(max(0.0, size_bytes - conditions.l2_bytes), 0)
+        cost = estimate(stream.lower(work.prologue, conditions), misses)
+        conditions.plans[key] = cost.time_us - cost.launch_us + conditions.timing.handoff_us
+    return float(conditions.plans[key])
+
+
 def lower(
     work: MatMul | Conv,
     conditions: Conditions,
@@ -180,16 +273,14 @@ def lower(
     columns = ceil_div(product.n, n)
     jobs = product.batch * ceil_div(product.m, m) * columns
     group = tiling.wg_m * tiling.wg_n
-    cores = min(jobs, max(group, usable_cores(work, conditions) // group * group))
+    usable = usable_cores(work, conditions)
+    cores = min(jobs, usable // group * group or usable)
     rows = min(m, product.m)
 
     def slots(size_bytes: int, room_bytes: int) -> int:
         return 2 if buffered and 2 * size_bytes <= room_bytes else 1
 
-    simple, special = int(epilogue.residual), 0
-    if epilogue.activation not in _FREE_ACTIVATIONS:
-        simple, special = simple + epilogue.passes.simple, epilogue.passes.special
-    passes = simple + special * timing.special_passes
+    passes = _tail_passes(epilogue, conditions)
     exit: Exit = "vector" if not pipes.fixpipe else "relay" if passes else "fixpipe"
     out_slots = slots(n * 2 * ACCUMULATOR_BYTES, buffers.ub_bytes)
     strips = 1
@@ -197,7 +288,8 @@ def lower(
         ub_bytes = buffers.ub_bytes * conditions.vectors_per_cube
         strips = ceil_div(rows, ub_bytes // (out_slots * n * 2 * ACCUMULATOR_BYTES))
     strip = rows * n / strips
-    vector_rate = conditions.lanes(out_item) * conditions.vectors_per_cube
+    lanes = conditions.lanes(out_item) * conditions.vectors_per_cube
+    vector_rate = lanes * timing.vector_efficiency
 
     residual_bytes = m * n * out_item * epilogue.residual
     room = buffers.l1_bytes - residual_bytes * out_slots
@@ -214,9 +306,10 @@ def lower(
     unfolds = isinstance(work, Conv) and math.prod(work.kernel) > 1
     a_rate = min(pipes.l1_to_l0a, timing.img2col_bytes_per_cycle) if unfolds else pipes.l1_to_l0a
     macs = conditions.macs_per_cycle(work.dtype)
-    aliased = isinstance(work, MatMul) and work.k * item % ALIASED_PITCH_BYTES == 0
+    habits, lines = _habits(work, product, conditions), k * item / LINE_BYTES
     # The share of the operands that several cores need at the same moment.
-    shared_bytes = product.a_bytes * (columns > 1) + product.b_bytes * (product.m > m)
+    tall = product.m > min(m, USUAL_ROWS)
+    shared_bytes = product.a_bytes * (columns > 1) + product.b_bytes * tall
     shared = shared_bytes / (product.a_bytes + product.b_bytes) if cores > 1 else 0
     keep_a, panels = panel(product, conditions)
     streamed = product.b_bytes if keep_a else product.a_bytes
@@ -236,19 +329,22 @@ def lower(
         out_slots=out_slots if depth else 1,
         resident_bytes=product.b_bytes if resident else 0,
         load_bytes=tuple(loads),
-        issue_cycles=timing.transfer_cycles * len(loads),
+        issue_cycles=timing.transfer_cycles * len(loads) + habits.line_cycles * lines,
         move_cycles=(m * k * item / a_rate, k * n * item / pipes.l1_to_l0b),
-        cube_cycles=m * n * k / macs / timing.cube_efficiency,
+        cube_cycles=m * n * k / macs / timing.cube_efficiency / habits.efficiency,
         drain_cycles=strip * (out_item if pipes.fixpipe else ACCUMULATOR_BYTES) / pipes.l0c_out,
-        vector_cycles=strip * passes / vector_rate / timing.vector_efficiency,
+        vector_cycles=strip * passes / vector_rate,
         store_bytes=rows * min(n, product.n) * out_item / strips,
         relay_bytes=rows * n * out_item if exit == "relay" else 0,
         residual=epilogue.residual,
         reread_bytes=product.batch * (panels - 1) * streamed,
-        setup_us=timing.cube_setup_us,
-        start_us=conditions.cube_start_us(exit == "relay"),
-        hit_cost=1 / timing.aliased_efficiency if aliased else 1,
-        miss_cost=1 - shared + shared / timing.shared_miss_efficiency,
+        setup_us=timing.cube_setup_us + habits.setup_us + _prologue_us(work, conditions),
+        start_us=conditions.cube_start_us(
+            exit == "relay" or (pipes.fixpipe and bool(work.prologue))
+        ),
+        exposure=timing.product_hit_exposure,
+        hit_cost=habits.hit_cost,
+        miss_cost=(1 - shared) * habits.miss_cost + shared / timing.shared_miss_efficiency,
         useful_cycles=work.flops / 2 / macs,
     )
     return Plan(work=work, conditions=conditions, loop=loop, tiling=tiling)

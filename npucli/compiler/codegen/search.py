@@ -25,6 +25,9 @@ def plan_kernel(
     work: Work, conditions: Conditions, tiling: Tiling | None = None, level: int = 3
 ) -> Plan:
     """Tile one kernel. A hand tiling applies to products and convolutions."""
+    if tiling and tiling.cores and tiling.cores < conditions.cube_cores:
+        plan = plan_kernel(work, conditions.on_cores(tiling.cores), tiling, level)
+        return structs.replace(plan, conditions=conditions)
     buffered = level >= BUFFERED_LEVEL
     if isinstance(work, Vector | Move) and work.elements:
         return stream.lower(work, conditions, buffered=buffered)
@@ -34,6 +37,8 @@ def plan_kernel(
         return attention.lower(work, conditions, attention.choose(work, conditions))
     if tiling is not None:
         product.check_fit(work, conditions, tiling)
+        if tiling.keeps_weights is not None:
+            return product.lower(work, conditions, tiling, keep_weights=tiling.keeps_weights)
         return fastest(list(variants(work, conditions, tiling, level)))
     if level < SEARCH_LEVEL:
         shape = product.as_product(work, conditions.pipes.image_channels)
@@ -60,14 +65,18 @@ def similar(work: Work) -> Hashable:
 
 
 def variants(
-    work: MatMul | Conv, conditions: Conditions, tiling: Tiling, level: int
+    work: MatMul | Conv, conditions: Conditions, tiling: Tiling, level: int, always: bool = False
 ) -> Iterator[Plan]:
-    """One tiling with its weights streamed and, where that can pay, kept in L1."""
+    """One tiling with its weights streamed and, where that can pay, kept in L1.
+
+    It can pay only where a core has several tiles: `always`, if fewer cores may be started.
+    """
     streamed = product.lower(work, conditions, tiling, buffered=level >= BUFFERED_LEVEL)
     yield streamed
     shape = product.as_product(work, conditions.pipes.image_channels)
     small = shape.batch == 1 and shape.b_bytes < conditions.chip.buffers.l1_bytes
-    if level >= SEARCH_LEVEL and small and streamed.loop and streamed.loop.jobs > streamed.cores:
+    several = streamed.loop and streamed.loop.jobs > (1 if always else streamed.cores)
+    if level >= SEARCH_LEVEL and small and several:
         yield product.lower(work, conditions, tiling, keep_weights=True)
 
 

@@ -3,9 +3,8 @@
 from npucli.compiler.codegen.conditions import Conditions
 from npucli.compiler.codegen.plan import Loop, Plan
 from npucli.compiler.codegen.tiling import align, ceil_div
-from npucli.ops.work import Move, Vector, itemsize
+from npucli.ops.work import BLOCK_BYTES, Move, Vector, itemsize
 
-BLOCK_BYTES = 32
 # Transpositions load runs of this length, and turn them in UB.
 SHUFFLED_RUN_BYTES = 256
 # Less than this is not worth starting a core for; measured kernels split at the same size.
@@ -31,7 +30,7 @@ def _passes(work: Vector | Move, conditions: Conditions) -> tuple[float, float]:
         + work.reductions * timing.reduce_passes
     )
     if work.kind in _RESCALING_KINDS and (
-        work.row_stride > 1 or work.row_length * item < BLOCK_BYTES
+        work.row_stride > 1 or 0 < work.row_length * item < BLOCK_BYTES
     ):
         # Rows that run across memory, or are shorter than a block, are turned in UB and back.
         passes += 2 * timing.shuffle_passes
@@ -41,9 +40,9 @@ def _passes(work: Vector | Move, conditions: Conditions) -> tuple[float, float]:
 
 
 def _is_ragged(work: Vector) -> bool:
-    """One instruction repeats over rows of whole blocks. Others are rescaled one by one."""
+    """One instruction repeats over rows of whole blocks. Others are taken one by one."""
     row_bytes = work.row_length * itemsize(work.dtype)
-    plain = work.kind in _RESCALING_KINDS and work.row_stride == 1 and not work.blocked
+    plain = work.kind != "product" and work.row_stride == 1 and not work.blocked
     return plain and row_bytes > BLOCK_BYTES and row_bytes % BLOCK_BYTES > 0
 
 
@@ -54,7 +53,9 @@ def lower(work: Vector | Move, conditions: Conditions, *, buffered: bool = True)
     element_bytes = max(8.0, 2.0 * item, (work.read_bytes + work.written_bytes) / elements)
     capacity = max(1, int(conditions.chip.buffers.ub_bytes / slots / element_bytes))
 
-    row = work.row_length if isinstance(work, Vector) and work.row_stride == 1 else 0
+    row = 0
+    if isinstance(work, Vector) and work.reductions and work.row_stride == 1:
+        row = work.row_length
     whole_rows = 0 < row <= capacity
     unit = row if whole_rows else min(capacity, max(1, BLOCK_BYTES // item))
     # Measured transpositions start every core, however small they are.
@@ -72,12 +73,14 @@ def lower(work: Vector | Move, conditions: Conditions, *, buffered: bool = True)
     passes, lanes = _passes(work, conditions)
     vector_cycles = elements * share * passes / lanes / timing.vector_efficiency
     issue_cycles = timing.transfer_cycles
-    if isinstance(work, Move):
+    # A fractal's rows are whole blocks, which one strided transfer places.
+    strided = isinstance(work, Move) and work.kind == "layout" and not passes
+    if isinstance(work, Move) and not strided:
         run_bytes = SHUFFLED_RUN_BYTES if passes else work.run_bytes
         # A broadcast loads each run once, and repeats it in UB.
         issue_cycles += min(tile * item, work.read_bytes * share) / run_bytes * timing.burst_cycles
-    elif _is_ragged(work):
-        vector_cycles += tile / row * work.reductions * timing.ragged_row_cycles
+    elif isinstance(work, Vector) and _is_ragged(work):
+        vector_cycles += tile / work.row_length * max(1, work.reductions) * timing.ragged_row_cycles
     indexing_us = 0 if work.kind in _FLAT_KINDS else timing.indexing_start_us
     loop = Loop(
         template="stream",
@@ -89,6 +92,8 @@ def lower(work: Vector | Move, conditions: Conditions, *, buffered: bool = True)
         issue_cycles=issue_cycles,
         vector_cycles=vector_cycles,
         store_bytes=work.written_bytes * share,
+        hit_cost=1 / timing.stream_l2_efficiency,
+        exposure=timing.stream_hit_exposure,
         start_us=timing.vector_start_us + indexing_us,
         useful_cycles=work.flops / conditions.lanes(item),
     )

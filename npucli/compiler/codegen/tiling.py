@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from npucli.errors import BadInput, suggest
 
 FRACTAL = 16
 MAX_TILE = 1 << 20
+_SIZES = ("tile_m", "tile_n", "tile_k", "wg_m", "wg_n")
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -36,9 +38,12 @@ class Tiling(Struct, frozen=True):
     tile_k: int
     wg_m: int = 1
     wg_n: int = 1
+    # What tuning also chooses: the most AI cores to start, and whether all of B stays in L1.
+    cores: Annotated[int, Meta(ge=1)] | None = None
+    keeps_weights: bool | None = None
 
     def __post_init__(self) -> None:
-        for name in self.__struct_fields__:
+        for name in _SIZES:
             value = getattr(self, name)
             if type(value) is not int or not 1 <= value <= MAX_TILE:
                 message = f"{name} is {value!r}, not a whole number from 1 to {MAX_TILE}."
@@ -58,8 +63,13 @@ class Tiling(Struct, frozen=True):
         return f"{self.tile_m}x{self.tile_n}x{self.tile_k}{group}"
 
     @classmethod
+    def on_cores(cls, cores: int) -> "Tiling":
+        """For attention and vector work, whose tiles follow from the cores and their buffers."""
+        return cls(FRACTAL, FRACTAL, FRACTAL, cores=cores)
+
+    @classmethod
     def from_params(cls, params: Mapping[str, int]) -> "Tiling":
-        names = cls.__struct_fields__
+        names = _SIZES
         known = f"The keys are {', '.join(names)}; the last two default to 1."
         for key in params:
             if key not in names:
@@ -68,7 +78,7 @@ class Tiling(Struct, frozen=True):
         for key in names[:3]:
             if key not in params:
                 raise refusal("bad_tiling", f"The tiling lacks {key}.", known)
-        return cls(**params)
+        return cls(*(params.get(name, 1) for name in names))
 
     @classmethod
     def parse(cls, text: str) -> "Tiling":
@@ -76,7 +86,7 @@ class Tiling(Struct, frozen=True):
         cleaned = re.sub(r"\s*=\s*", "=", text.strip().lower())
         parts = re.split(r"\s*[,/]\s*|(?<=[0-9])\s*x\s*|\s+", cleaned)
         if len(parts) in (3, 5) and all(re.fullmatch("[0-9]{1,9}", part) for part in parts):
-            return cls(*map(int, parts))
+            return cls.from_params(dict(zip(_SIZES, map(int, parts), strict=False)))
         pairs = [re.fullmatch(r"([\w-]+)=([0-9]{1,9})", part) for part in parts]
         params = {pair[1].replace("-", "_"): int(pair[2]) for pair in pairs if pair}
         if len(params) == len(parts):

@@ -8,7 +8,7 @@ from npucli.catalog.chips import Chip
 from npucli.compiler.codegen.bus import Misses
 from npucli.compiler.codegen.cache import Footprints
 from npucli.compiler.codegen.conditions import Conditions
-from npucli.compiler.codegen.estimate import Cost, estimate
+from npucli.compiler.codegen.estimate import Cost, ai_cpus, estimate
 from npucli.compiler.codegen.plan import Plan
 from npucli.compiler.codegen.search import OVERLAP_LEVEL, plan_kernel
 from npucli.compiler.codegen.simulate import simulate
@@ -89,6 +89,7 @@ class _Device:
         self.placed: list[Scheduled] = []
         self._overlap, self._events = overlap, events
         self._free: dict[str, float] = {}
+        # Until when the AI cores hold the memory. Scalar code and PCIe take too little to matter.
         self._memory_free = 0.0
         self._costs: dict[tuple[int, Misses], Cost] = {}
 
@@ -105,13 +106,13 @@ class _Device:
         ready = max((self.placed[index].end_us for index in kernel.after), default=0.0)
         # Kernels that overlap still queue for the memory's bandwidth.
         slack = cost.time_us - cost.memory_bytes / plan.conditions.memory_rate
-        memory = self._memory_free - max(0.0, slack) if cost.memory_bytes else 0.0
+        memory = self._memory_free - max(0.0, slack) if plan.loop and cost.memory_bytes else 0.0
         return max(ready, memory, *(self._free.get(unit, 0.0) for unit in self._units(plan)))
 
     def place(self, entry: Scheduled) -> None:
         self.placed.append(entry)
         self._free.update(dict.fromkeys(self._units(entry.plan), entry.end_us))
-        if entry.cost.memory_bytes:
+        if entry.plan.loop and entry.cost.memory_bytes:
             busy = entry.cost.memory_bytes / entry.plan.conditions.memory_rate
             self._memory_free = max(self._memory_free, entry.start_us) + busy
 
@@ -132,6 +133,9 @@ class _Device:
             return ("stream",)
         if plan.loop and plan.unit == "cube" and plan.loop.exit != "fixpipe":
             return ("cube", "vector")
+        if plan.unit == "aicpu":
+            cores = [f"aicpu{core}" for core in range(plan.conditions.chip.cores.ai_cpus)]
+            return tuple(sorted(cores, key=lambda core: self._free.get(core, 0.0))[: ai_cpus(plan)])
         return (plan.unit,)
 
 

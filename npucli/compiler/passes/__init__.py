@@ -8,7 +8,9 @@ from npucli.catalog.chips import Chip
 from npucli.compiler.ir import Graph
 from npucli.compiler.options import Options
 from npucli.compiler.passes.attention import fuse_attention
+from npucli.compiler.passes.batch_norm import fuse_batch_norms
 from npucli.compiler.passes.cleanup import merge_subexpressions, remove_dead_code, simplify
+from npucli.compiler.passes.concat import join_in_place
 from npucli.compiler.passes.cube import fuse_cube
 from npucli.compiler.passes.elementwise import fuse_elementwise
 from npucli.compiler.passes.fold import fold_batch_norms, fold_constants
@@ -16,6 +18,7 @@ from npucli.compiler.passes.layout import assign_layouts
 from npucli.compiler.passes.pieces import fuse_activations, fuse_layer_norms
 from npucli.compiler.passes.precision import assign_precision
 from npucli.compiler.passes.quantized import fuse_quantized
+from npucli.compiler.passes.regions import fuse_regions
 from npucli.compiler.passes.requantized import fuse_requantized
 from npucli.compiler.passes.rotary import fuse_rotary
 from npucli.compiler.passes.softmax import fuse_softmaxes
@@ -46,6 +49,7 @@ PASSES = (
     Pass("simplify", 1, "Drop x - 0, double transposes and the like", _plain(simplify)),
     Pass("merge-subexpressions", 1, "Compute repeats once", _plain(merge_subexpressions)),
     Pass("fold-batch-norm", 1, "Fold batch norms into convolutions", _plain(fold_batch_norms)),
+    Pass("fuse-batch-norm", 2, "Fuse other batch norms with their tail", _plain(fuse_batch_norms)),
     Pass("fuse-layer-norm", 2, "Fuse layer and RMS norms", _plain(fuse_layer_norms)),
     Pass("fuse-softmax", 2, "Fuse softmax and log-softmax", _plain(fuse_softmaxes)),
     Pass("fuse-gelu", 2, "Fuse GELU, swish and hard swish", _plain(fuse_activations)),
@@ -58,6 +62,7 @@ PASSES = (
         "Lower to half precision, with casts",
         lambda graph, chip, options: assign_precision(graph, options.precision),
     ),
+    Pass("fuse-regions", 2, "Fuse quantisation into its neighbours", _plain(fuse_regions)),
     # After the casts are in, so that chains absorb them.
     Pass("fuse-elementwise", 2, "Fuse element-wise chains", _plain(fuse_elementwise)),
     Pass(
@@ -66,4 +71,5 @@ PASSES = (
         "Assign the cube's layouts",
         lambda graph, chip, options: assign_layouts(graph, chip),
     ),
+    Pass("concat-in-place", 2, "Write Concat's operands side by side", _plain(join_in_place)),
 )

@@ -18,7 +18,7 @@ def fuse_elementwise(graph: Graph) -> int:
             continue
         chain = _chain(graph, last, position)
         if len(chain) > 1:
-            _fuse(graph, chain)
+            fuse_steps(graph, chain, "FusedElementwise")
             saved += len(chain) - 1
     return saved
 
@@ -48,12 +48,13 @@ def _chain(graph: Graph, last: Node, position: dict[Node, int]) -> list[Node]:
     return list(reversed(members))
 
 
-def _fuse(graph: Graph, chain: list[Node]) -> None:
-    results = [node.output for node in chain]
+def fuse_steps(graph: Graph, chain: list[Node], op: str) -> None:
+    """Make the last node an operator that has all of these as its steps."""
+    results = [tensor for node in chain for tensor in node.outputs]
     operands = list(dict.fromkeys(t for node in chain for t in node.operands if t not in results))
     slots: dict[Tensor | None, int] = {t: n for n, t in enumerate([*operands, *results])}
     slots[None] = -1
     steps = [(n.op, n.opset, n.attrs, [slots[t] for t in n.inputs]) for n in chain]
-    graph.rewrite(chain[-1], "FusedElementwise", operands, steps=steps)
+    graph.rewrite(chain[-1], op, operands, steps=steps)
     # The steps' own names come first and in order, so that an overflow can name its step.
     chain[-1].fused = tuple(dict.fromkeys([*(node.name for node in chain), *chain[-1].fused]))

@@ -7,14 +7,17 @@ from npucli.compiler.calls import bind_node, is_elementwise
 from npucli.compiler.ir import Graph, Node, Tensor
 from npucli.compiler.layouts import BLOCK, Layout
 from npucli.compiler.passes.match import softmax_axes
+from npucli.ops.registry import find
 
 _CONVOLUTIONS = frozenset({"Conv", "FusedConv", "ConvTranspose", "ConvInteger", "QLinearConv"})
 _PRODUCTS = frozenset({"MatMul", "FusedMatMul", "Gemm", "MatMulInteger"})
+_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 # Beside element-wise operators, these work on their first operand in a cube layout as it is.
 _KEEP: dict[Layout, frozenset[str]] = {
     "NC1HWC0": frozenset(
         {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "BatchNormalization"}
         | {"InstanceNormalization", "Resize", "Upsample", "LRN", "Concat"}
+        | {"com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool"}
     ),
     "FRACTAL_NZ": frozenset(
         {"LayerNormalization", "RMSNormalization", "Softmax", "FusedAttention"}
@@ -60,6 +63,8 @@ def _choose(node: Node, reads_plain_matrices: bool) -> tuple[Layout, dict[int, L
     if node.dynamic or node.on_host or len(node.outputs) > 1 or not node.operands:
         return "ND", {}
     result, first = node.output, node.operands[0]
+    if node.op == "FusedRegion":
+        return _of_region(node)
     residual = [3] if node.op.startswith("Fused") else []
     if node.op in _CONVOLUTIONS and len(result.shape) == 4 and _on_cube(node):
         return "NC1HWC0", dict.fromkeys([0, *residual], "NC1HWC0")
@@ -72,7 +77,7 @@ def _choose(node: Node, reads_plain_matrices: bool) -> tuple[Layout, dict[int, L
         count = {"Concat": len(node.inputs), "FusedAttention": 3}.get(node.op, 1)
         return first.layout, dict.fromkeys(range(count), first.layout)
     blocked = [t for t in node.operands if t.layout != "ND" and t.shape == result.shape]
-    if blocked and (node.op == "FusedElementwise" or is_elementwise(node)):
+    if blocked and (node.op in ("FusedElementwise", *_CONVERSIONS) or is_elementwise(node)):
         layout = blocked[0].layout
         # An operand that is broadcast is small, and is read as it lies.
         return layout, {
@@ -81,6 +86,21 @@ def _choose(node: Node, reads_plain_matrices: bool) -> tuple[Layout, dict[int, L
             if tensor
         }
     return "ND", {}
+
+
+def _of_region(node: Node) -> tuple[Layout, dict[int, Layout]]:
+    """Images keep the cube's layout. Matrices are turned in UB, where they are rescaled anyway."""
+    ops = {step[0] for step in node.attrs["steps"]}
+    images = [n for n, t in enumerate(node.operands) if len(t.shape) == 4 and not t.is_constant]
+    blocked = any(node.operands[n].layout == "NC1HWC0" for n in images)
+    by_rows = any(not _is_mapped(op) and op not in _KEEP["NC1HWC0"] for op in ops)
+    if len(node.output.shape) == 4 and (ops & _CONVOLUTIONS or (blocked and not by_rows)):
+        return "NC1HWC0", dict.fromkeys(images, "NC1HWC0")
+    return "ND", {}
+
+
+def _is_mapped(op: str) -> bool:
+    return op in _CONVERSIONS or find(op).elementwise
 
 
 def _on_cube(node: Node) -> bool:

@@ -33,7 +33,7 @@ _EXACT_READERS = frozenset({"Sin", "Cos", "Tan", "Mod", "Floor", "Ceil", "Round"
 # These keep their parameters and statistics in fp32, whatever the data's type.
 _FIRST_OPERAND_ONLY = frozenset(
     {"BatchNormalization", "LayerNormalization", "RMSNormalization", "InstanceNormalization"}
-    | {"GroupNormalization", "Resize", "Upsample", "Dropout", "RotaryMul"}
+    | {"GroupNormalization", "Resize", "Upsample", "Dropout", "RotaryMul", "FusedBatchNorm"}
 )
 _FOLLOWERS = _FIRST_OPERAND_ONLY | frozenset(
     {*RESHAPES, "Identity", "Transpose", "Concat", "Split", "Slice", "Gather", "GatherElements"}

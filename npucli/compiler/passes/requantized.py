@@ -13,7 +13,7 @@ from npucli.compiler.passes.match import made_by, private, scalar
 from npucli.ops.tensors import FLOAT32, INT32
 
 # These only pick or move values, so they work on the integers as they are.
-_MOVERS = ("MaxPool", "Reshape", "Flatten", "Transpose")
+_MOVERS = ("MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Gather")
 
 
 class _Integers(NamedTuple):
@@ -25,7 +25,7 @@ class _Integers(NamedTuple):
 def fuse_requantized(graph: Graph) -> int:
     fused = 0
     for node in graph.walk("QuantizeLinear"):
-        inner = private(graph, node.inputs[0], "Conv", "MatMul", "Add", "Mul", *_MOVERS)
+        inner = private(graph, node.inputs[0], "Conv", "MatMul", "Gemm", "Add", "Mul", *_MOVERS)
         result = _integers(node, node.output)
         data = _source(inner.inputs[0]) if inner else None
         if inner and result and data and result.scale.size == data.scale.size == 1:
@@ -63,7 +63,8 @@ def _fuse(graph: Graph, node: Node, inner: Node, data: _Integers, result: _Integ
         op, operands = inner.op, [data.values, *inner.inputs[1:]]
     else:
         rank = len(inner.operands[1].shape)
-        channel_axis = {"Conv": 0, "MatMul": rank - 1 if rank > 1 else None}.get(inner.op)
+        columns = 0 if inner.attrs.get("transB") else rank - 1 if rank > 1 else None
+        channel_axis = {"Conv": 0, "MatMul": columns, "Gemm": columns}.get(inner.op)
         other = _source(inner.inputs[1], channel_axis)
         if other is None or result.scale.shape or result.zero.shape:
             return False
@@ -77,7 +78,13 @@ def _fuse(graph: Graph, node: Node, inner: Node, data: _Integers, result: _Integ
             if steps is None:
                 return False
             operands.append(steps)
-    graph.rewrite(node, op, operands, **inner.attrs)
+    attrs = dict(inner.attrs)
+    if inner.op == "Gemm":
+        if (attrs.pop("beta", 1.0), attrs.get("alpha", 1.0)) != (1, 1):
+            return False
+        op, biases = "com.microsoft.QGemm", operands[8:] or [None]
+        operands = [*operands[:6], *biases, *operands[6:8]]
+    graph.rewrite(node, op, operands, **attrs)
     node.name = inner.name
     return True
 

@@ -15,7 +15,7 @@ from npucli.faces.torch.device import Device
 from npucli.faces.torch.wishes import Wishes
 from npucli.profiler import evidence
 from npucli.profiler.datasheet import peak_tflops
-from npucli.profiler.operators import covered_us, describe, ms, peak_share_us
+from npucli.profiler.operators import covered_us, describe, ms, peak_share_us, whole_range
 from npucli.profiler.report import (
     MemorySample,
     Operator,
@@ -102,6 +102,7 @@ def profile_of(name: str, device: Device, log: Log, wishes: Wishes) -> Profile:
         batch=1,
         engine="closed-form",
         time_ms=ms(log.end_us),
+        range_ms=whole_range(ms(log.end_us), operators),
         throughput_per_s=round(1e6 / log.end_us, 2) if log.end_us else 0.0,
         utilization=round(cube_us / listed_us, 4) if listed_us else 0.0,
         flops=sum(op.flops for op in operators),

@@ -41,8 +41,19 @@ def _concat_shape(call: Call) -> TensorType:
     return TensorType(common_type(*call.operands), shape)
 
 
-@operator("Concat", since=4, shape=_concat_shape, cost=move("copy"))
-def concat(first: Array, *others: Array, axis: int, out: Array | None = None) -> Array:
+def _concat_work(call: Call, outputs: Outputs) -> work.Work:
+    """`in_place` is the compiler's. Stores can be strided only in whole blocks."""
+    axis = axis_index(call.attrs["axis"], call[0].ndim)
+    runs = (math.prod(part.shape[axis:]) * part.dtype.itemsize for part in call.operands)
+    if call.attrs["in_place"] and not any(run % work.BLOCK_BYTES for run in runs):
+        return work.View(joins=True)
+    return move("copy").rule(call, outputs)
+
+
+@operator("Concat", since=4, shape=_concat_shape, cost=Cost(_concat_work, "vector"))
+def concat(
+    first: Array, *others: Array, axis: int, in_place: int = 0, out: Array | None = None
+) -> Array:
     return np.concatenate((first, *others), axis, out=out)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from npucli.ops.costs import rows, vector
+from npucli.ops.costs import elementwise, rows, vector
 from npucli.ops.declaration import Call, operator, require
 from npucli.ops.kernels.conv import per_channel
 from npucli.ops.rules import along_axis, axis_index, broadcast_shape, like_float_input
@@ -157,6 +157,14 @@ def _channel_shape(call: Call) -> TensorType:
     for factor in call.operands[1:]:
         require(factor.size == channels, f"Each parameter must have {channels} elements", factor)
     return like_float_input(call)
+
+
+@operator("FusedBatchNorm", shape=like_float_input, cost=elementwise(2))
+def fused_batch_norm(x: Array, gain: Array, shift: Array, *, out: Array | None = None) -> Array:
+    """With its statistics folded into `gain` and `shift`, which broadcast to `x`."""
+    y = np.multiply(x, gain, out=out)
+    y += shift
+    return y
 
 
 def _batch_shape(call: Call) -> list[TensorType]:

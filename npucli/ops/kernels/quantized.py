@@ -130,7 +130,7 @@ def integer_product(a: Array, b: Array, a_zero: Array | None, b_zero: Array | No
 
 
 # Rescaling and rounding the accumulators on their way out of the cube.
-REQUANTIZE = work.Epilogue(activation="QuantizeLinear", passes=work.Passes(2))
+REQUANTIZE = work.Epilogue(activation="QuantizeLinear", conversions=2)
 
 
 @operator(

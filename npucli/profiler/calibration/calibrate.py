@@ -7,14 +7,22 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 import tomli_w
-from msgspec import Struct, structs
+from msgspec import Struct, structs, to_builtins
 
 from npucli.catalog.chips import Chip, Timing
 from npucli.catalog.shipped import is_path
 from npucli.errors import BadInput
 from npucli.ops.work import Work
 from npucli.profiler.calibration.cases import Case, group_of, in_model
-from npucli.profiler.calibration.fit import FIGURES, FITTED_TRUST, Errors, Fitted, fit, held_out
+from npucli.profiler.calibration.fit import (
+    FIGURES,
+    FITTED_TRUST,
+    Errors,
+    Fitted,
+    fit,
+    held_out,
+    spreads,
+)
 from npucli.profiler.calibration.table import read_rows
 from npucli.profiler.calibration.translate import translate
 from npucli.profiler.evidence import kind_of
@@ -97,8 +105,12 @@ def calibrate(paths: Sequence[str], chip: Chip) -> Calibration:
     measured = {kind for works in times if (kind := kind_of(works[0]))}
     if chip.name in chip.timing.measured_on:
         measured.update(kind for kind in chip.timing.measured if kind != "models")
+    spread = {each.kind: each for each in (*chip.timing.spreads, *spreads(after, cases))}
     timing = structs.replace(
-        fitted(cases).timing, measured=tuple(sorted(measured)), measured_on=(chip.name,)
+        fitted(cases).timing,
+        measured=tuple(sorted(measured)),
+        measured_on=(chip.name,),
+        spreads=tuple(spread.values()),
     )
     changes = [Change(n, getattr(chip.timing, n), getattr(timing, n)) for n in FIGURES]
     return Calibration(
@@ -123,4 +135,4 @@ def chip_file(calibration: Calibration, base: str, path: str) -> str:
         f"# Fitted by `npu calibrate` to {calibration.kernels} measured kernels.\n"
         f"# Median and 90th percentile error: {before.median_percent}% and {before.p90_percent}% "
         f"before, {after.median_percent}% and {after.p90_percent}% after.\n"
-    ) + tomli_w.dumps({"extends": base, "timing": structs.asdict(calibration.timing)})
+    ) + tomli_w.dumps({"extends": base, "timing": to_builtins(calibration.timing)})

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -108,11 +109,16 @@ class Predictor:
 
     def __init__(self, cases: Sequence[Case]) -> None:
         self._cases = cases
-        self._chips = {case.chip.name: case.chip for case in cases}
+        self._states: dict[str, Conditions] = {}
         self._chosen: dict[tuple[str, Work], Plan] = {}
         self._known: dict[Timing, list[float]] = {}
+        # Once the figures begin to change: those that each case reads, and its times by them.
+        self._felt: list[Callable[[Timing], object]] = [id] * len(cases)
+        self._times: list[dict[object, float]] = [{} for _ in cases]
 
     def __call__(self, timing: Timing, stack: Mapping[str, float]) -> list[float]:
+        if len(self._known) == 1 and timing not in self._known:
+            self._felt = [self._figures_felt(case, timing) for case in self._cases]
         if timing not in self._known:
             self._known[timing] = self._kernel_times(timing)
         return [
@@ -123,22 +129,47 @@ class Predictor:
             for case, time in zip(self._cases, self._known[timing], strict=True)
         ]
 
+    def _figures_felt(self, case: Case, timing: Timing) -> Callable[[Timing], object]:
+        noting = _Noting(timing)
+        self._case_us(case, Conditions(structs.replace(case.chip, timing=noting)))
+        return attrgetter(*noting.names)
+
+    def _conditions(self, chip: Chip, timing: Timing) -> Conditions:
+        state = self._states.get(chip.name)
+        if state is None or state.timing is not timing:
+            state = self._states[chip.name] = Conditions(structs.replace(chip, timing=timing))
+        return state
+
     def _kernel_times(self, timing: Timing) -> list[float]:
-        states = {n: Conditions(structs.replace(c, timing=timing)) for n, c in self._chips.items()}
-        plans: dict[tuple[str, Work], Plan] = {}
-        times = []
-        for case in self._cases:
-            state, total = states[case.chip.name], 0.0
-            for (work, misses), count in case.launches(state.l2_bytes).items():
-                key = case.chip.name, work
-                if (plan := plans.get(key)) is None:
-                    chosen = self._chosen.get(key)
-                    plan = replan(chosen, state) if chosen else plan_kernel(work, state)
-                    plans[key] = plan
-                    self._chosen.setdefault(key, plan)
-                total += count * _time_us(plan, misses, case.ranks)
-            times.append(total)
-        return times
+        found = []
+        for case, felt, times in zip(self._cases, self._felt, self._times, strict=True):
+            if (values := felt(timing)) not in times:
+                times[values] = self._case_us(case, self._conditions(case.chip, timing))
+            found.append(times[values])
+        return found
+
+    def _case_us(self, case: Case, state: Conditions) -> float:
+        total = 0.0
+        for (work, misses), count in case.launches(state.l2_bytes).items():
+            if (plan := state.plans.get(work)) is None:
+                chosen = self._chosen.get((case.chip.name, work))
+                plan = replan(chosen, state) if chosen else plan_kernel(work, state)
+                state.plans[work] = plan
+                self._chosen.setdefault((case.chip.name, work), plan)
+            total += count * _time_us(plan, misses, case.ranks)
+        return total
+
+
+class _Noting:
+    """Figures that note which of them are read."""
+
+    def __init__(self, timing: Timing) -> None:
+        self._timing = timing
+        self.names: set[str] = set()
+
+    def __getattr__(self, name: str) -> object:
+        self.names.add(name)
+        return getattr(self._timing, name)
 
 
 def _time_us(plan: Plan, misses: Misses, ranks: int) -> float:

@@ -1,23 +1,24 @@
 """Fitting a chip's timing figures: least absolute log error, held lightly to where they began."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct, structs
 
-from npucli.catalog.chips import Timing
+from npucli.catalog.chips import Spread, Timing
 from npucli.ops.tensors import Array
 from npucli.profiler.calibration.cases import Case, Predictor
+from npucli.profiler.evidence import spread_kind
 
 FIGURES = tuple(
     field.name for field in structs.fields(Timing) if isinstance(field.default, int | float)
 )
-SHARES = tuple(name for name in FIGURES if name.endswith(("_efficiency", "_usable")))
+SHARES = tuple(name for name in FIGURES if name.endswith(("_efficiency", "_usable", "_exposure")))
 FOLDS = 5
 # Cases of one set that a fit looks at; more change nothing but its running time.
-MAX_CASES_PER_SET = 300
+MAX_CASES_PER_SET = 600
 # Changing a figure by a factor of e must buy this much mean log error.
 _PRIOR = 0.0005
 # And this many times more, where the figures come from an earlier fit and are no mere guess.
@@ -26,7 +27,7 @@ FITTED_TRUST = 8
 _SMOOTH = 0.03
 # Errors above this count less and less: a badly written kernel says little about the chip.
 _OUTLIER = 0.15
-_ROUNDS, _STEPS = 4, 2
+_ROUNDS, _STEPS = 4, 3
 
 
 class Fitted(Struct, frozen=True):
@@ -83,13 +84,14 @@ def fit(
     `trust` multiplies how firmly the figures are held to `start`. Where the cases are `varied`
     enough to pin every figure, one that only a few of them feel is held less firmly.
     """
-    free = FIGURES if free is None else free
+    # A cost that the chip does not have stays at zero.
+    free = [name for name in (FIGURES if free is None else free) if getattr(start, name)]
     sizes = Counter(case.name for case in cases)
     cases = _sample(cases)
     stacks = sorted({name for case in cases for name in (*case.overheads, case.floor) if name})
     if not cases or not (free or stacks):
         return Fitted(start, {})
-    starts = [max(getattr(start, name), 1e-3) for name in free]
+    starts = [getattr(start, name) for name in free]
     prior = np.log(starts + [_stack_start_us(name, cases) for name in stacks])
     # Nothing is known beforehand of a stack's times.
     firmness = np.array([_PRIOR * trust] * len(free) + [_PRIOR / 100] * len(stacks))
@@ -176,6 +178,22 @@ def held_out(cases: Sequence[Case], predict: Callable[[list[Case], list[Case]], 
         ):
             predicted[index] = value
     return np.array(predicted)
+
+
+def spreads(predicted: Array, cases: Sequence[Case]) -> tuple[Spread, ...]:
+    """From predictions of left-out cases. A range always holds the prediction itself."""
+    ratios = defaultdict(list)
+    for case, time_us in zip(cases, predicted, strict=True):
+        works = [work for work, _ in case.launches(0)]
+        whole = case.work is None and len(works) > 2
+        kind = "models" if whole else spread_kind(case.work or works[0], time_us)
+        ratios[kind].append(case.measured_us / time_us)
+    ends = {kind: np.percentile(own, (10, 90)) for kind, own in ratios.items()}
+    return tuple(
+        Spread(kind, round(min(float(low), 1.0), 2), round(max(float(high), 1.0), 2))
+        for kind, (low, high) in sorted(ends.items())
+        if kind and len(ratios[kind]) >= FOLDS
+    )
 
 
 class Errors(Struct, frozen=True):

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from npucli.errors import BadInput
+from npucli.ops.costs import broadcast_row
 from npucli.ops.registry import LATEST_OPSET, bind, find
 from npucli.ops.tensors import TensorType
 from npucli.ops.work import (
@@ -35,7 +36,7 @@ _ELEMENTWISE = {
     **dict.fromkeys(("addn", "adds", "biasadd"), ("Add",)),
     **dict.fromkeys(("muls", "square"), ("Mul",)),
     **dict.fromkeys(("axpy", "fusedmuladd", "fusedmuladdn"), ("Mul", "Add")),
-    "bntrainingupdate": ("Mul", "Add"),
+    "bntrainingupdate": ("Sub", "Mul", "Mul", "Add"),
     "clipbyvalue": ("Clip",),
     "fastgelu": ("Swish", "Mul"),
     "maskedscale": ("Cast", "Mul", "Mul"),
@@ -122,7 +123,15 @@ def _work(name: str, fused: list[str], row: Row) -> Work | None:
         passes = _passes([name, *fused])
         if name == "addn":
             passes = Passes(len(row.inputs) - 1)
-        return Vector(kind="elementwise", elements=y.size, dtype=widest, passes=passes)
+        if name == "bntrainingupdate":
+            # It works in fp32, as our norms do, and a fused Relu also records its mask.
+            return Vector(kind="norm", elements=y.size, dtype=widest, passes=passes + Passes(1))
+        # A gated activation takes the two halves of each row.
+        halved = name == "swiglu" and x.shape[-1] != y.shape[-1]
+        length = y.shape[-1] if halved else broadcast_row([t.shape for t in row.inputs], y.shape)
+        return Vector(
+            kind="elementwise", elements=y.size, dtype=widest, passes=passes, row_length=length
+        )
     if name in _ALONG_ROWS:
         return _along_rows(name, row)
     if name in _POOLS:
@@ -132,7 +141,7 @@ def _work(name: str, fused: list[str], row: Row) -> Work | None:
         return Vector(kind="pool", elements=y.size, dtype=x.dtype, passes=Passes(taps))
     if name in _COPIES or name in _TRANSPOSES:
         return Move(
-            kind="copy" if name in _COPIES else "transpose",
+            kind="copy" if name in _COPIES else "layout" if name == "transdata" else "transpose",
             elements=sum(tensor.size for tensor in row.outputs),
             dtype=y.dtype,
             run_bytes=_run(name, row, x, y) * itemsize(y.dtype),
@@ -260,7 +269,8 @@ def _run(name: str, row: Row, x: Operand, y: Operand) -> int:
     """The elements that stay next to each other."""
     if name == "transdata":
         # FRACTAL_NZ keeps runs of 16; NC1HWC0 and FRACTAL_Z move single channels.
-        return 16 if abs(len(x.shape) - len(y.shape)) == 2 else 1
+        is_point = min(len(x.shape), len(y.shape)) == 4 and x.shape[2:4] == y.shape[2:4] == (1, 1)
+        return 16 if is_point or abs(len(x.shape) - len(y.shape)) == 2 else 1
     if perm := row.attrs.get("perm"):
         moved = [axis for axis, source in enumerate(perm) if axis != source]
         return math.prod(x.shape[max(moved, default=-1) + 1 :])

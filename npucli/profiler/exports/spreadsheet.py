@@ -27,8 +27,9 @@ def operator_table(profiles: Sequence[Profile]) -> bytes:
 def _rows(profile: Profile) -> Iterator[dict[str, object]]:
     for op in profile.operators:
         row = {"chip": profile.chip, "batch": profile.batch, **structs.asdict(op)}
-        del row["pipes_ms"]
+        del row["pipes_ms"], row["range_ms"]
         row |= {f"{pipe}_ms": op.pipes_ms.get(pipe, 0.0) for pipe in PIPES}
+        row["low_ms"], row["high_ms"] = op.range_ms or (None, None)
         for field in ("inputs", "outputs", "fused"):
             row[field] = "; ".join(map(str, getattr(op, field)))
         yield {key: spreadsheet_cell(c) if isinstance(c, str) else c for key, c in row.items()}
