@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from npucli.catalog.boards import Board, Power, Thermal
 
@@ -18,6 +18,8 @@ SpreadKind = Literal[Measured, "short_matmul"]
 
 # People name a generation, and mean the chip of its usual server.
 _GENERATIONS = {"A2": "910B3", "A3": "910_9392"}
+# `npu calibrate` has always written these.
+_OF_A_WHOLE_FIT = ("launch_us", "handoff_us", "link_sync_us", "measured", "measured_on")
 
 
 class Cores(Struct, frozen=True, kw_only=True):
@@ -141,7 +143,7 @@ class Timing(Struct, frozen=True, kw_only=True):
     # L1 to L0A, while unfolding a convolution's windows.
     img2col_bytes_per_cycle: Rate = 256
     vector_efficiency: Share = 0.6
-    # Of that, for an activation that follows a product in the same kernel, and for scaling int8 sums by row.
+    # Of that, for an activation in a product's kernel, and for scaling its int8 sums by row.
     epilogue_efficiency: Share = 1
     rescale_efficiency: Share = 1
     # In simple vector instructions: an exp or divide, a reduction, a transposition of single
@@ -194,4 +196,11 @@ def load_chip(name: str) -> Chip:
     if not is_path(name) and name.strip().lower().startswith("ascend"):
         name = name.strip()[len("ascend") :].strip()
     name = _GENERATIONS.get(name.strip().upper(), name)
-    return Document.open(locate("chips", name, "chip")).decode(Chip, folder="chips")
+    document = Document.open(locate("chips", name, "chip"))
+    chip = document.decode(Chip, folder="chips")
+    own = document.table.get("timing", {})
+    if all(key in own for key in _OF_A_WHOLE_FIT):
+        # A fit holds as a whole. One that lacks later figures must not inherit them from its base.
+        absent = (field for field in fields(Timing) if field.name not in own)
+        chip = replace(chip, timing=replace(chip.timing, **{f.name: f.default for f in absent}))
+    return chip

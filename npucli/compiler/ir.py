@@ -274,6 +274,10 @@ class Graph:
         names = [name for part in (*reversed(absorbed), node) for name in part.fused or [part.name]]
         node.fused = tuple(names) if len(names) > 1 else ()
 
+    def reorder(self, nodes: Sequence[Node]) -> None:
+        """The same nodes, in another order that can run."""
+        self._nodes = dict.fromkeys(nodes)
+
     def sort(self) -> None:
         """Put each node after its producers, moving as few as that takes."""
         done: dict[Node, None] = {}

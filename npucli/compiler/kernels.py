@@ -50,6 +50,10 @@ def _is_blocked(node: Node) -> bool:
     return node.operands[0].layout != "ND" or node.output.layout != "ND"
 
 
+def is_off_core(work: Work) -> bool:
+    return work.unit in ("aicpu", "host")
+
+
 def views_of(bound: Bound) -> frozenset[Node]:
     """The nodes whose result is their first operand's memory."""
     return frozenset(

@@ -1,8 +1,9 @@
 """The memory plan: liveness packs all tensors into one arena, and picks some to stay on chip."""
 
 import bisect
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from npucli.catalog.chips import Chip
 from npucli.compiler.ir import Graph, Node, Tensor, invalid
@@ -75,6 +76,21 @@ def lifetimes(graph: Graph, views: frozenset[Node], rooms: Rooms = None) -> list
         if tensor in of:
             of[tensor].dies = len(nodes)
     return lives
+
+
+def outlasting(lives: Sequence[Lifetime], graph: Graph, slow: Sequence[Node]) -> list[Lifetime]:
+    """Keep what a slow node reads until its result is needed, so that none waits for the memory."""
+    places = {node: place for place, node in enumerate(graph.nodes)} if slow else {}
+    needed = {}
+    for node in slow:
+        users = (places[user] for tensor in node.outputs for user in tensor.users)
+        needed[places[node]] = min(users, default=len(graph))
+    return [
+        replace(life, dies=max(life.dies, *ends))
+        if (ends := [needed[reader] for reader in life.readers if reader in needed])
+        else life
+        for life in lives
+    ]
 
 
 def _sweep(lives: Sequence[Lifetime]) -> list[tuple[bool, Lifetime]]:
@@ -150,15 +166,26 @@ def plan_memory(
 
 
 def _pin(lives: Sequence[Lifetime], end: int, chip: Chip) -> tuple[list[Lifetime], int, int]:
-    """Pin small tensors that several kernels read. When the tier is full, the coldest go."""
-    capacity = chip.buffers.l2_bytes // _PINNED_SHARE
+    """Pin small tensors that several kernels read, and those that L2 would lose while they wait.
+
+    When the tier is full, the coldest go.
+    """
+    l2_bytes = chip.buffers.l2_bytes
+    capacity, written = l2_bytes // _PINNED_SHARE, [0] * (end + 2)
+    for life in lives:
+        written[life.born + 1] += life.size_bytes
+    totals = list(itertools.accumulate(written))
+
+    def is_hot(life: Lifetime) -> bool:
+        if len(life.readers) > 1 and life.size_bytes <= l2_bytes // _SMALL_SHARE:
+            return True
+        return life.size_bytes <= capacity and totals[life.dies] - totals[life.born + 1] > l2_bytes
+
     # Inputs and outputs cross PCIe, which reaches device memory only.
     hot = [
         life
         for life in lives
-        if len(life.readers) > 1
-        and 0 < life.size_bytes <= chip.buffers.l2_bytes // _SMALL_SHARE
-        and 0 <= life.born <= life.dies < end
+        if life.size_bytes and 0 <= life.born < life.dies < end and is_hot(life)
     ]
     resident: dict[Lifetime, float] = {}
     kept, used, peak, evictions = [], 0, 0, 0

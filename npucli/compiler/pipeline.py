@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from npucli.catalog.chips import Chip
 from npucli.compiler.codegen import Tiling
+from npucli.compiler.codegen.search import OVERLAP_LEVEL
 from npucli.compiler.ir import Graph, Tensor, collector_paused, invalid
-from npucli.compiler.kernels import Bound, bind_one, list_kernels, views_of
-from npucli.compiler.memory import MemoryPlan, lifetimes, overwrites, plan_memory
+from npucli.compiler.kernels import Bound, bind_one, is_off_core, list_kernels, views_of
+from npucli.compiler.memory import MemoryPlan, lifetimes, outlasting, overwrites, plan_memory
 from npucli.compiler.model import CompiledModel, PassReport
 from npucli.compiler.options import Options
 from npucli.compiler.passes import PASSES
@@ -69,7 +70,9 @@ def finish(
     lives = lifetimes(graph, views_of(bound), rooms)
     if plan is None:
         pin = options.level >= 3 and ON_CHIP not in options.disabled
-        plan = plan_memory(graph, lives, chip, pin, rooms)
+        slow = [node for node, (_, work) in bound.items() if is_off_core(work)]
+        held = outlasting(lives, graph, slow) if options.level >= OVERLAP_LEVEL else lives
+        plan = plan_memory(graph, held, chip, pin, rooms)
         pinned = PassReport(ON_CHIP, len(plan.on_chip) if pin else None, len(graph), len(graph))
         reports = [*reports, pinned]
     kernels = list_kernels(bound, overwrites(lives, plan))

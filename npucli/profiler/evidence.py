@@ -1,5 +1,8 @@
 """Whether a measurement stands behind a simulated time."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 from npucli.catalog.chips import Chip, Measured, Spread, SpreadKind
 from npucli.ops.work import Attention, Collective, Conv, MatMul, Move, Vector, Work
 
@@ -17,6 +20,13 @@ _KINDS: dict[type, Measured] = {
 _SHORT_US = 10
 # Ours, for what nothing was measured of.
 _GUESS = Spread("models", 0.5, 2)
+
+
+# Notes that name their chip, by a part of their text, and what they say of several.
+_FOLDED = {
+    " was never measured: ": "Never measured. Each has the timing figures of a measured relative.",
+    " stands behind the speed of ": "Estimates, with timing figures borrowed from another chip.",
+}
 
 
 def kind_of(work: Work) -> Measured | None:
@@ -51,6 +61,21 @@ def borrowed(chip: Chip) -> str | None:
         f"No measurement stands behind the speed of the {chip.board.display_name or chip.name}: "
         "its times are estimates, with timing figures borrowed from another chip."
     )
+
+
+def folded(notes: Sequence[tuple[str, str]]) -> list[str]:
+    """The notes of several chips, each a chip's name and a note, with those alike made one."""
+    alike: dict[str, dict[str, str]] = defaultdict(dict)
+    for chip, note in notes:
+        alike[next((each for mark, each in _FOLDED.items() if mark in note), note)][chip] = note
+    found = []
+    for shared, own in alike.items():
+        (chip, note), *others = own.items()
+        if others:
+            found.append(f"{', '.join(own)}: {shared}")
+        else:
+            found.append(note if chip in note else f"{chip}: {note}")
+    return found
 
 
 def notes(works: list[Work], chip: Chip) -> list[str]:

@@ -1,11 +1,22 @@
 """The migration from format 1, which held one server, to a world in which that is node 0."""
 
 import sqlite3
+import zlib
 from typing import Any
 
-from msgspec import json
+from msgspec import json, to_builtins
+
+from npucli.catalog.chips import load_chip
 
 _WORLD = -1
+# The checksum of each `[timing]` that shipped with format 1, and a chip that has its successor.
+_SHIPPED_FITS = {
+    0x17DDFBCA: "910B2",
+    0xCFEC1536: "910B",
+    0x91EF2484: "310P3",
+    0x208C7540: "310B1",
+    0xC9DC668D: "310",
+}
 _TABLES = """
 ALTER TABLE documents RENAME TO old_documents;
 CREATE TABLE documents (
@@ -75,6 +86,15 @@ def migrate(connection: sqlite3.Connection) -> None:
     connection.executemany("INSERT INTO due VALUES (?, ?, ?, ?)", [(*s, now_us) for s in subjects])
 
 
+def _refitted(definition: dict[str, Any]) -> dict[str, Any]:
+    """Timing figures that shipped give way to today's fit. Those that a user set stay."""
+    chip = definition["chip"]
+    checksum = zlib.crc32(json.encode(chip.get("timing"), order="sorted"))
+    if name := _SHIPPED_FITS.get(checksum):
+        chip["timing"] = to_builtins(load_chip(name).timing)
+    return definition
+
+
 def _divided(old: dict[str, Any]) -> tuple[dict[tuple[int, str], Any], list[tuple[str, int, int]]]:
     management, drill = old["management"], old.get("drill", {})
     workload, causes = old.pop("workload", {}), old.pop("causes", {})
@@ -82,7 +102,7 @@ def _divided(old: dict[str, Any]) -> tuple[dict[tuple[int, str], Any], list[tupl
     if (chip := old["definition"]["chip"])["family"] == "910":
         chip["links"]["network_gb_s"] = 12.5  # Format 1 had no such field, and these have 100 Gb/s.
     new: dict[tuple[int, str], Any] = {
-        (_WORLD, "definition/0"): old.pop("definition"),
+        (_WORLD, "definition/0"): _refitted(old.pop("definition")),
         (_WORLD, "counters"): {k: management.pop(k) for k in ("last_process", "last_handle")},
         (_WORLD, "workload"): {"last_job": workload.get("last_job", 0)},
         (0, "courses"): drill.pop("courses", {}),

@@ -105,9 +105,11 @@ def chip_names(texts: tuple[str, ...]) -> list[str]:
 
 
 def tell_notes(app: App, notes: Iterable[tuple[str, str]]) -> None:
-    """Say each chip's notes once, with its name if they lack it. JSON holds them itself."""
-    for chip, note in () if app.json else dict.fromkeys(notes):
-        app.note(f"note: {note}" if chip in note else f"note: {chip}: {note}")
+    """Say each note once, with the chips that it is about. JSON holds them itself."""
+    from npucli.profiler.evidence import folded
+
+    for note in () if app.json else folded(list(notes)):
+        app.note(f"note: {note}")
 
 
 def _batches(texts: tuple[str, ...]) -> list[int | None]:

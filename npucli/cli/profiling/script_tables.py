@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from npucli.cli.profiling.figures import duration, percent
+from npucli.cli.profiling.figures import duration, likely, percent
 from npucli.text import counted
 from npucli.units import format_size
 
@@ -19,7 +19,7 @@ _ROWS = 8
 
 def summary(profile: "Profile", script: "Script") -> Iterator[tuple[str, str]]:
     kernels = counted(len(profile.operators), "kernel")
-    yield "Time", f"{duration(profile.time_ms)} simulated, in {kernels}"
+    yield "Time", f"{duration(profile.time_ms)} simulated{likely(profile.range_ms)}, in {kernels}"
     busy_ms = max(rank.compute_ms for rank in profile.ranks)
     busy = percent(min(1.0, busy_ms / profile.time_ms) if profile.time_ms else 0)
     cubes = f"{percent(profile.utilization)} of the cubes' peak"

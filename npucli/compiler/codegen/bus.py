@@ -27,9 +27,9 @@ def _mean_us(
 class Bus:
     """A transfer takes the longer of its core's own port and its share of the whole chip's.
 
-    Hits and misses queue behind one another, so their times add, in part. They are spread evenly over
-    the kernel's transfers. L2 takes writes on a path of their own, so results hold up loads only
-    where they reach memory.
+    Hits and misses queue behind one another, so their times add, in part. They are spread evenly
+    over the kernel's transfers. L2 takes writes on a path of their own, so results hold up loads
+    only where they reach memory.
     """
 
     def __init__(self, loop: Loop, conditions: Conditions, misses: Misses) -> None:

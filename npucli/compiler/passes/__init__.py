@@ -9,6 +9,7 @@ from npucli.compiler.ir import Graph
 from npucli.compiler.options import Options
 from npucli.compiler.passes.attention import fuse_attention
 from npucli.compiler.passes.batch_norm import fuse_batch_norms
+from npucli.compiler.passes.branches import order_branches
 from npucli.compiler.passes.cleanup import merge_subexpressions, remove_dead_code, simplify
 from npucli.compiler.passes.concat import join_in_place
 from npucli.compiler.passes.cube import fuse_cube
@@ -72,4 +73,7 @@ PASSES = (
         lambda graph, chip, options: assign_layouts(graph, chip),
     ),
     Pass("concat-in-place", 2, "Write Concat's operands side by side", _plain(join_in_place)),
+    Pass(
+        "order-branches", 3, "Start the AI CPU's and the host's work early", _plain(order_branches)
+    ),
 )
