@@ -130,16 +130,17 @@ class Timing(Struct, frozen=True, kw_only=True):
     aliased_line_cycles: Cost = 0
     # How much faster memory gives a matrix whose rows are a power of two long, from 2 KiB up.
     even_pitch_gain: Rate = 1
-    # Of L2's rate, for a matrix product and for a vector kernel.
-    matmul_l2_efficiency: Share = 1
+    # Of L2's rate, for a vector kernel.
     stream_l2_efficiency: Share = 1
     # The share of the hits' time that does not hide behind the misses.
     stream_hit_exposure: Share = 1
     product_hit_exposure: Share = 1
     cube_efficiency: Share = 0.92
-    # Of that, for a matrix product and for a depthwise convolution.
-    matmul_efficiency: Share = 1
+    # Of that, for a depthwise convolution.
     depthwise_efficiency: Share = 1
+    # Of the cube's rate and of the loads', for a matrix product with a side of 1024 or less.
+    narrow_cube_efficiency: Share = 1
+    narrow_load_efficiency: Share = 1
     # L1 to L0A, while unfolding a convolution's windows.
     img2col_bytes_per_cycle: Rate = 256
     vector_efficiency: Share = 0.6

@@ -56,21 +56,27 @@ FAMILIES = {
             "depthwise_efficiency": 0.3,
             "rescale_efficiency": 0.2,
         },
-        # Products set `cube_efficiency` here, and no floating-point tail was measured.
-        free=_all_but("matmul_efficiency", "matmul_l2_efficiency", "epilogue_efficiency"),
+        # Its library tiles narrow products well, and no fused activation was measured.
+        free=_all_but("narrow_cube_efficiency", "narrow_load_efficiency", "epilogue_efficiency"),
     ),
     "910": Family(
         file="_910",
         chip="910B",
         start={
-            "matmul_efficiency": 0.6,
-            "matmul_l2_efficiency": 0.7,
+            "narrow_cube_efficiency": 0.5,
+            "narrow_load_efficiency": 0.5,
             "stream_l2_efficiency": 0.7,
             "stream_hit_exposure": 0.5,
             "pool_passes": 6,
+            "shared_miss_efficiency": 1,
         },
         # Its operands lie in fractals, which have no pitch.
-        free=_all_but("even_pitch_gain", "aliased_efficiency", "product_hit_exposure"),
+        free=_all_but(
+            "even_pitch_gain",
+            "aliased_efficiency",
+            "product_hit_exposure",
+            "shared_miss_efficiency",
+        ),
     ),
     "310P": Family(
         file="310P3",
@@ -80,17 +86,17 @@ FAMILIES = {
             # Thirty cores crowd each other at L2, as the few of an inference chip do not.
             "l2_efficiency": 1,
             "stream_l2_efficiency": 1,
-            "shared_miss_efficiency": 1,
             # Its models have neither the first 910's badly tiled products nor its training pools.
-            "matmul_efficiency": 1,
-            "matmul_l2_efficiency": 1,
+            "narrow_cube_efficiency": 1,
+            "narrow_load_efficiency": 1,
             "pool_passes": 2,
             "product_hit_exposure": 0.45,
-            "epilogue_efficiency": 0.3,
+            "epilogue_efficiency": 0.25,
+            "img2col_bytes_per_cycle": 72,
         },
         # Whole models cannot tell all the figures apart.
         free=(
-            *("launch_us", "memory_efficiency", "cube_efficiency"),
+            *("launch_us", "memory_efficiency", "img2col_bytes_per_cycle"),
             *("epilogue_efficiency", "score_passes", "product_hit_exposure"),
         ),
     ),

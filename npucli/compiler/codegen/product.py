@@ -20,6 +20,7 @@ ACCUMULATOR_BYTES = 4
 MAX_INPUT_SLOTS = 8
 ALIASED_PITCH_BYTES = 32 * 1024
 LINE_BYTES = 512
+NARROW_SIDE = 1024
 EVEN_PITCH_BYTES = 2 * 1024
 # The rows of the vendor's usual tile. In a taller product, several cores need the same weights.
 USUAL_ROWS = 128
@@ -210,7 +211,9 @@ class _Habits(Struct, frozen=True, kw_only=True):
     setup_us: float = 0
     line_cycles: float = 0
     hit_cost: float = 1
+    # Of an operand that one core needs, and of one that several do.
     miss_cost: float = 1
+    shared_miss_cost: float = 1
 
 
 def _habits(work: MatMul | Conv, product: Product, conditions: Conditions) -> _Habits:
@@ -221,12 +224,16 @@ def _habits(work: MatMul | Conv, product: Product, conditions: Conditions) -> _H
     aliased = pitch % ALIASED_PITCH_BYTES == 0
     even = pitch >= EVEN_PITCH_BYTES and pitch.bit_count() == 1
     one_tile = product.a_bytes <= buffers.l0a_bytes and product.b_bytes <= buffers.l0b_bytes
+    # The first 910's library tiles narrow products badly. Its best ones reach the cube's peak.
+    narrow = min(1.0, NARROW_SIDE / min(product.m, product.n, product.k)) ** 2
+    load_cost = 1 + narrow * (1 / timing.narrow_load_efficiency - 1)
     return _Habits(
-        efficiency=timing.matmul_efficiency,
+        efficiency=1 / (1 + narrow * (1 / timing.narrow_cube_efficiency - 1)),
         setup_us=0 if one_tile and product.batch == 1 else timing.matmul_setup_us,
         line_cycles=timing.aliased_line_cycles if aliased else 0,
-        hit_cost=1 / timing.matmul_l2_efficiency / (timing.aliased_efficiency if aliased else 1),
+        hit_cost=load_cost / (timing.aliased_efficiency if aliased else 1),
         miss_cost=1 / timing.even_pitch_gain if even else 1,
+        shared_miss_cost=load_cost,
     )
 
 
@@ -311,6 +318,7 @@ def lower(
     tall = product.m > min(m, USUAL_ROWS)
     shared_bytes = product.a_bytes * (columns > 1) + product.b_bytes * tall
     shared = shared_bytes / (product.a_bytes + product.b_bytes) if cores > 1 else 0
+    shared_cost = habits.shared_miss_cost / timing.shared_miss_efficiency
     keep_a, panels = panel(product, conditions)
     streamed = product.b_bytes if keep_a else product.a_bytes
     loop = Loop(
@@ -344,7 +352,7 @@ def lower(
         ),
         exposure=timing.product_hit_exposure,
         hit_cost=habits.hit_cost,
-        miss_cost=(1 - shared) * habits.miss_cost + shared / timing.shared_miss_efficiency,
+        miss_cost=(1 - shared) * habits.miss_cost + shared * shared_cost,
         useful_cycles=work.flops / 2 / macs,
     )
     return Plan(work=work, conditions=conditions, loop=loop, tiling=tiling)

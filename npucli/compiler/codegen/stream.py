@@ -5,6 +5,8 @@ from npucli.compiler.codegen.plan import Loop, Plan
 from npucli.compiler.codegen.tiling import align, ceil_div
 from npucli.ops.work import BLOCK_BYTES, Move, Vector, itemsize
 
+# One repeat of a vector instruction, which can reduce a row of any length up to this.
+REPEAT_BYTES = 256
 # Transpositions load runs of this length, and turn them in UB.
 SHUFFLED_RUN_BYTES = 256
 # Less than this is not worth starting a core for; measured kernels split at the same size.
@@ -43,7 +45,8 @@ def _is_ragged(work: Vector) -> bool:
     """One instruction repeats over rows of whole blocks. Others are taken one by one."""
     row_bytes = work.row_length * itemsize(work.dtype)
     plain = work.kind != "product" and work.row_stride == 1 and not work.blocked
-    return plain and row_bytes > BLOCK_BYTES and row_bytes % BLOCK_BYTES > 0
+    least_bytes = REPEAT_BYTES if work.kind == "reduce" else BLOCK_BYTES
+    return plain and row_bytes > least_bytes and row_bytes % BLOCK_BYTES > 0
 
 
 def lower(work: Vector | Move, conditions: Conditions, *, buffered: bool = True) -> Plan:

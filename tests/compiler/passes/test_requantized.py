@@ -45,7 +45,8 @@ def test_integers_pass_from_kernel_to_kernel_where_that_keeps_the_result(
 ):
     graph = block(**change)
     model = compile_graph(graph, load_chip("910B3"), Options(precision="fp32"))
-    assert [node.op for node in model.graph.nodes].count("QuantizeLinear") == conversions
+    steps = [step[0] for node in model.graph.nodes for step in node.attrs.get("steps", [[node.op]])]
+    assert steps.count("QuantizeLinear") == conversions
     feeds = {"x": np.random.default_rng(1).standard_normal((1, 16, 8, 8), np.float32)}
     [expected] = onnxruntime_run(to_onnx(graph), feeds)
     # One step of the output, for ties that round the other way.
