@@ -5,12 +5,14 @@ import math
 from npucli.compiler.calls import is_elementwise
 from npucli.compiler.ir import Node, Tensor
 from npucli.compiler.passes.match import RESHAPES, permutation, reduced_axes, softmax_axes
+from npucli.ops.registry import find
 
 # For each operand, the axis that is cut with the result's, or None if every part needs it whole.
 Axes = list[int | None]
 
 PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "MatMulInteger")
 CONVOLUTIONS = ("Conv", "FusedConv")
+_QUANTIZED_PRODUCTS = ("QLinearConv", "ConvInteger", "QLinearMatMul", "MatMulInteger")
 # These treat each item of the batch apart.
 _PER_ITEM = frozenset(
     {"ConvTranspose", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "GlobalAveragePool"}
@@ -43,6 +45,8 @@ def operand_axes(node: Node, axis: int, units: int) -> Axes | None:
         return cuts[: len(node.inputs)] if cuts and (axis == 0 or by_filter) else None
     if op == "FusedAttention":
         return _attention(node, axis, units)
+    if op == "FusedRegion":
+        return _region(node) if axis == 0 else None
     if op == "Gather":
         return _gather(node, axis)
     if op == "Transpose":
@@ -113,6 +117,30 @@ def _attention(node: Node, axis: int, units: int) -> Axes | None:
         own = min(axis, 1) - 4 + len(mask.shape)
         axes.append(own if own >= 0 and mask.shape[own] > 1 else None)
     return axes
+
+
+def _region(node: Node) -> Axes | None:
+    """By item, if every step is known to treat the items apart."""
+    rank, weights = len(node.output.shape), set()
+    for op, opset, attrs, slots in node.attrs["steps"]:
+        if op in _QUANTIZED_PRODUCTS:
+            weights.update(slots[1:])
+            apart = rank > 2
+        elif op in ("QuantizeLinear", "DequantizeLinear"):
+            apart = slots[1] < len(node.inputs) and node.operands[slots[1]].size == 1
+        elif op in ("Softmax", "LayerNormalization"):
+            apart = rank > 1 and attrs.get("axis") in (-1, rank - 1)
+        else:
+            apart = op.endswith("Pool") or find(op, opset).elementwise
+        if not apart:
+            return None
+    given = [slot for slot in weights if slot >= 0]
+    if not all(slot < len(node.inputs) and node.operands[slot].is_constant for slot in given):
+        return None
+    has_batched_weights = any(len(node.operands[slot].shape) > 2 for slot in given)
+    if has_batched_weights and any("MatMul" in step[0] for step in node.attrs["steps"]):
+        return None
+    return [None if slot in weights else own for slot, own in enumerate(_broadcast(node, 0))]
 
 
 def _gather(node: Node, axis: int) -> Axes:

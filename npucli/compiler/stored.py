@@ -104,7 +104,7 @@ def save_model(model: CompiledModel, path: str | os.PathLike[str], *, force: boo
                 *(plan.arena_bytes, plan.unshared_bytes, plan.weight_bytes),
                 *(plan.on_chip, plan.on_chip_bytes, plan.evictions),
             ),
-            tilings=tilings,
+            tilings={**tilings, **model.tilings},
         )
         writer.finish(description)
 

@@ -71,7 +71,8 @@ class _Search:
 
     def try_tiles(self, work: MatMul | Conv, exhaustive: bool) -> None:
         """Branch and bound: what cannot be quick enough even at best is never timed."""
-        conditions, queue = self._conditions, []
+        conditions = self._conditions
+        queue: list[tuple[float, int, int, Plan]] = []
         tilings = (
             product.every_tiling(work, conditions, self._mean_us)
             if exhaustive

@@ -78,7 +78,8 @@ class Tiling(Struct, frozen=True):
         for key in names[:3]:
             if key not in params:
                 raise refusal("bad_tiling", f"The tiling lacks {key}.", known)
-        return cls(*(params.get(name, 1) for name in names))
+        m, n, k, rows, columns = (params.get(name, 1) for name in names)
+        return cls(m, n, k, rows, columns)
 
     @classmethod
     def parse(cls, text: str) -> "Tiling":

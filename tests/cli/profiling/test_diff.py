@@ -93,7 +93,9 @@ def test_operators_pair_by_name_and_repeats_by_order(blank):
 def test_a_report_that_windows_redirected_is_read(blank, tmp_path, encoding):
     text = json.dumps(SAMPLE, indent=1).replace("\n", "\r\n")
     (tmp_path / "a.json").write_bytes(codecs.encode(text, encoding))
-    assert blank.json("profile show a.json") == SAMPLE
+    (tmp_path / "b.json").write_text(json.dumps(SAMPLE))
+    shown = blank.json("profile show a.json")
+    assert shown == blank.json("profile show b.json") and shown["time_ms"] == SAMPLE["time_ms"]
 
 
 @pytest.mark.parametrize(

@@ -53,3 +53,21 @@ def test_fusing_quantisation_saves_its_kernels_and_changes_no_bit(text, shape, f
     # A few steps of 8 bits, for ties that round the other way.
     for ours in (result, Engine(fused, exact=True).run(feeds)):
         assert_close(ours, oracle(model, feeds), 0.04)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_quantised_model_can_be_stored_and_shared_out(form, npu, tmp_path):
+    used = {name: value for name, value in WEIGHTS.items() if f" {name}" in RESIDUAL}
+    onnx.save(model_of(RESIDUAL, **used), tmp_path / "float.onnx")
+    feeds = {"x": normal(2, 16, 16, 16)}
+    np.savez(tmp_path / "in.npz", **feeds)
+    path = quantise(form, tmp_path / "float.onnx", tmp_path / "int8.onnx", feeds)
+    npu.ok("compile -o", tmp_path / "m.npum", path)
+    results = []
+    for number, (model, where) in enumerate(
+        [(path, "0"), (tmp_path / "m.npum", "0"), (path, "0-1")]
+    ):
+        output = tmp_path / f"{number}.npz"
+        npu.ok(f"run -i {where} --input", tmp_path / "in.npz", "-o", output, model)
+        results.append(np.load(output)["y"])
+    assert all(np.array_equal(results[0], other) for other in results[1:])
