@@ -25,16 +25,17 @@ def shipped_errors(cases):
     return Errors.of(fit(cases, cases[0].chip.timing, free=()).predict(cases), cases)
 
 
-# Bf16 matmul lies on the edge of its goal of 7 and 25; its limits here hold what is reached.
+# Bf16 matmul misses its goal of 6 and 20; its limits here hold what is reached.
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "median", "p90"),
     [
-        ("aiconfigurator matmul", 7.5, 26),
+        ("aiconfigurator matmul", 7, 24),
         ("aiconfigurator matmul_int8", 10, None),
         ("aiconfigurator attention", 10, None),
         ("gen1_mindspore conv", 15, None),
-        ("gen1_mindspore vector", 20, None),
+        ("gen1_mindspore vector", 14, None),
+        ("gen1_mindspore matmul", 25, None),
         ("all-reduce", 10, None),
     ],
 )
@@ -64,7 +65,7 @@ def test_the_baseline_finds_a_roofline_where_there_is_one():
 def test_the_shipped_figures_predict_whole_models():
     models, _ = tables.model_cases(str(reference("timings")))
     own = [case for case in models if case.chip.name == "310P3"]
-    assert Errors.of(Fitted(load_chip("310P3").timing, {}).predict(own), own).within(15, 35)
+    assert Errors.of(Fitted(load_chip("310P3").timing, {}).predict(own), own).within(10, 27)
 
 
 def test_a_group_is_never_on_both_sides_of_a_fold():

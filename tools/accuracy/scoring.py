@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from msgspec import Struct, structs
 
-from npucli.catalog.chips import Timing, load_chip
+from npucli.catalog.chips import Spread, Timing, load_chip
 from npucli.errors import BadInput
 from npucli.ops.tensors import Array
 from npucli.profiler.calibration.cases import Case, alone
@@ -101,7 +101,12 @@ FAMILIES = {
         ),
     ),
     "310B": Family(
-        file="310B1", chip="310B1", parent="310P", free=("cube_efficiency", "depthwise_efficiency")
+        file="310B1",
+        chip="310B1",
+        parent="310P",
+        # Its core is of the A2's generation, which unfolds windows at L1's full rate.
+        start={"img2col_bytes_per_cycle": 256, "depthwise_efficiency": 0.5},
+        free=("cube_efficiency", "depthwise_efficiency"),
     ),
     "310": Family(file="310", chip="310", parent="310P", free=("depthwise_efficiency",)),
 }
@@ -231,5 +236,9 @@ def _score_family(
         return np.column_stack([found.predict(unseen), found.predict([*map(_bare, unseen)])])
 
     whole, predicted = fitted(cases), held_out(cases, predict)
-    timing = structs.replace(whole.timing, spreads=spreads(predicted[:, 0], cases))
+    # Two kinds of model say little of a third, so a range is never narrower than the parent's.
+    wider = {spread.kind: spread for spread in start.spreads}
+    own = [(each, wider.get(each.kind, each)) for each in spreads(predicted[:, 0], cases)]
+    ranges = tuple(Spread(a.kind, min(a.low, b.low), max(a.high, b.high)) for a, b in own)
+    timing = structs.replace(whole.timing, spreads=ranges)
     return Fitted(timing, whole.stack), predicted
