@@ -92,7 +92,9 @@ def calibrate(paths: Sequence[str], chip: Chip) -> Calibration:
         )
         for works, samples in times.items()
     ]
-    fitted = partial(fit, start=chip.timing, trust=FITTED_TRUST)
+    # One model's weights mostly share a pitch, so its gain cannot be told from the memory's rate.
+    free = [name for name in FIGURES if name != "even_pitch_gain"]
+    fitted = partial(fit, start=chip.timing, free=free, trust=FITTED_TRUST)
     before = Fitted(chip.timing, {}).predict(cases)
     after = held_out(cases, lambda seen, unseen: fitted(seen).predict(unseen))
     kinds = []
