@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from npucli.daemon import replies
-from npucli.daemon.arguments import read_arguments
 from npucli.daemon.replies import Reply
 from npucli.errors import BadInput, StateError
 from npucli.server import Caller, Role, wire
 from npucli.server.local import LocalServer
 from npucli.server.operation import Operation
+from npucli.server.request import read_arguments
 from npucli.store.receipts import Receipt, Receipts
 from npucli.units import MIB
 

@@ -9,10 +9,11 @@ from urllib.parse import unquote
 
 import msgspec
 
-from npucli.errors import BadInput, NotFound, NpuError
+from npucli.errors import NotFound, NpuError
 from npucli.server import Server, wire
 from npucli.server.interface import groups
 from npucli.server.records import Failure
+from npucli.server.request import read_arguments
 
 
 class _RolledBack(Exception):
@@ -73,15 +74,10 @@ class Routes(BaseHTTPRequestHandler):
         found = wire.operations(drills or groups(*subject)).get(self.path)
         if found is None:
             raise NotFound("unknown_route", f"There is no route {self.path}.", "See `npu --help`.")
-        try:
-            request = msgspec.json.decode(body or b"{}", type=wire.form_of(found).request)
-        except msgspec.DecodeError as error:
-            raise BadInput(
-                "bad_request", f"The request is not valid: {error}.", "Mend it."
-            ) from None
+        arguments = read_arguments(found, body)
         with self._server.watching() if wire.WATCHING_HEADER in self.headers else nullcontext():
             node = unquote(self.headers.get(wire.NODE_HEADER, "")) or self._server.node
-            return self._server.perform_on(node, found, (), msgspec.structs.asdict(request))
+            return self._server.perform_on(node, found, (), arguments)
 
     def _reply(self, status: HTTPStatus, record: object) -> None:
         body = msgspec.json.encode(record)
