@@ -21,6 +21,7 @@ from npucli.server import Caller, wire
 from npucli.server.following import Follower
 from npucli.server.local import LocalServer
 from npucli.server.operation import Operation
+from npucli.server.operations import leases
 from npucli.server.operations.history import HistoryEntry
 from npucli.units import format_size
 from npucli.version import __version__
@@ -54,9 +55,14 @@ class Routes:
         app.router.add_post(f"{wire.TRANSACTIONS}/{{id}}/{{end:commit|rollback}}", self._end)
         for route, operation in self._operations.items():
             app.router.add_post(route, partial(self._call, operation))
+        app.on_startup.append(self._start)
         app.on_shutdown.append(self._stop)
         app.on_cleanup.append(self._close)
         return app
+
+    async def _start(self, app: web.Application) -> None:
+        # The lane keeps the file open, by which a client's outputs know to spare it.
+        await self._writers.run(Caller(), leases.extend_all)
 
     async def _stop(self, app: web.Application) -> None:
         self._is_stopping = True

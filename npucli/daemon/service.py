@@ -18,7 +18,6 @@ from npucli.daemon.tokens import Tokens
 from npucli.errors import BadInput
 from npucli.host.listening import BACKLOG, listen
 from npucli.server.local import LocalServer
-from npucli.server.operations import leases
 
 _GRACE_S = 2.0
 
@@ -68,15 +67,13 @@ async def run(
         raise BadInput("token_needed", message, hint)
     gate = Gate(tokens, on_loopback=on_loopback, open_metrics=settings.open_metrics)
     with listen(family, address) as listener:
-        with local:
-            leases.extend_all(local)
         routes = Routes(lambda: LocalServer(local.home, is_default=local.is_default), gate)
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         runner = web.AppRunner(
             routes.application(), access_log=None, shutdown_timeout=_GRACE_S, auto_decompress=False
         )
-        await runner.setup()
         try:
+            await runner.setup()
             await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
             host, port = listener.getsockname()[:2]
             url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
