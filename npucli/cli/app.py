@@ -135,6 +135,18 @@ class App:
             click.echo("\r\033[K", err=True, nl=False)
 
 
+def was_given(name: str | None) -> bool:
+    """Whether a parameter of the running command was on its command line."""
+    source = click.get_current_context().get_parameter_source(name or "")
+    return source is click.core.ParameterSource.COMMANDLINE
+
+
+def given_parameters() -> list[click.Parameter]:
+    """Those of the running command, without the options that every command has."""
+    parameters = click.get_current_context().command.params
+    return [each for each in parameters if each.expose_value and was_given(each.name)]
+
+
 def wants_colour(stream: object) -> bool:
     is_refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return bool(getattr(stream, "isatty", bool)()) and not is_refused

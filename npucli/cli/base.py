@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from npucli.cli.app import App
+from npucli.cli.app import App, given_parameters
 from npucli.cli.outputs import guard_outputs
 from npucli.errors import BadInput, suggest
 
@@ -158,12 +158,7 @@ def words_after_dashes() -> int | None:
 
 def has_subcommand() -> bool:
     """In a group that also works alone: whether a subcommand follows, which its options may not."""
-    context = click.get_current_context()
-    if context.invoked_subcommand is None:
-        return False
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        if source is click.core.ParameterSource.COMMANDLINE and option.expose_value:
-            subcommand = context.invoked_subcommand
-            raise click.UsageError(f"{option.opts[-1]} cannot come before {subcommand}.")
-    return True
+    subcommand = click.get_current_context().invoked_subcommand
+    if subcommand and (given := given_parameters()):
+        raise click.UsageError(f"{given[0].opts[-1]} cannot come before {subcommand}.")
+    return subcommand is not None

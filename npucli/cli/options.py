@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+from npucli.cli.app import given_parameters
 from npucli.errors import BadInput
 from npucli.units import parse_duration, parse_size, parse_time
 
@@ -152,11 +153,8 @@ def place_options(function: F) -> F:
 
 def require_alone(option: str, *, beside: tuple[str, ...] = ()) -> None:
     """Refuse whatever `option` would ignore: every parameter that was given, but those `beside`."""
-    context = click.get_current_context()
-    for other in context.command.params:
-        source = context.get_parameter_source(other.name or "")
-        is_given = other.expose_value and source is click.core.ParameterSource.COMMANDLINE
-        if is_given and option not in other.opts and other.name not in beside:
+    for other in given_parameters():
+        if option not in other.opts and other.name not in beside:
             name = other.opts[-1] if isinstance(other, click.Option) else other.human_readable_name
             raise click.UsageError(f"{name} does not go with {option}.")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from npucli.cli.app import App
+from npucli.cli.app import App, was_given
 from npucli.host.outputs import Kind, tracking_files
 
 F = Callable[..., Any]
@@ -36,8 +36,7 @@ def guard_outputs(command: click.Command) -> None:
 
 
 def is_forced() -> bool:
-    source = click.get_current_context().get_parameter_source("force")
-    return source is click.core.ParameterSource.COMMANDLINE
+    return was_given("force")
 
 
 def claim_output(path: str, *kinds: Kind) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import click
 
+from npucli.cli.app import was_given
 from npucli.cli.base import App, command, group
 from npucli.cli.faults.job_plan import planned
 from npucli.cli.options import COUNT, DURATION, SIZE, SPAN, Number, device_option
@@ -128,11 +129,7 @@ def start(
         npu job start llama -i 0-3 --memory 48G --rate 0.5
         npu job start chat -i 7 --kind infer --virtual
     """
-    source = click.get_current_context().get_parameter_source
-    has_nodes, has_rate = (
-        source(option) is not click.core.ParameterSource.DEFAULT
-        for option in ("node_count", "rate")
-    )
+    has_nodes = was_given("node_count")
     is_placed = has_nodes or devices != ()
     if isinstance(devices, tuple):
         devices = None if has_nodes else 0
@@ -153,7 +150,7 @@ def start(
         timeout_us=timeout,
     )
     if plan is not None:
-        if memory is not None or has_rate or kind != "train":
+        if memory is not None or was_given("rate") or kind != "train":
             raise click.UsageError("--plan gives the job's --memory, --rate and --kind itself.")
         spec = planned(spec, plan, app.server, is_placed=is_placed)
     started = app.server.jobs.start(spec, virtual=virtual, queue=not no_queue)

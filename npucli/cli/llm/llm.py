@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from npucli.cli.app import was_given
 from npucli.cli.base import App, command_with
 from npucli.cli.llm import options
 from npucli.cli.llm.options import Site, Traffic
@@ -135,8 +136,7 @@ def _batch(deployment: "Deployment", traffic: Traffic, size: int) -> "Serving":
     from npucli.llm.serving.sizing import size_up
 
     settings, each = deployment.settings, -(-size // deployment.layout.dp)
-    source = click.get_current_context().get_parameter_source("max_requests")
-    if each > settings.max_requests and source is click.core.ParameterSource.DEFAULT:
+    if each > settings.max_requests and not was_given("max_requests"):
         deployment = replace(deployment, settings=structs.replace(settings, max_requests=each))
     return size_up(deployment, traffic.requests[0], size)
 

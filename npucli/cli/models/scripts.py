@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from npucli.cli.app import given_parameters
 from npucli.cli.base import App
 from npucli.cli.models.options import run_devices
 from npucli.cli.options import device_option
@@ -73,10 +74,7 @@ def _devices(app: App, devices: "Which | tuple[()]") -> list[int] | None:
 
 
 def _refuse_all_but(names: Collection[str]) -> None:
-    context = click.get_current_context()
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        is_own = isinstance(option, click.Option) and option.expose_value
-        if is_own and source is click.core.ParameterSource.COMMANDLINE and option.name not in names:
+    for option in given_parameters():
+        if isinstance(option, click.Option) and option.name not in names:
             message = f"{option.opts[-1]} does not apply to a script. Its own options go after --."
             raise click.UsageError(message)
