@@ -90,6 +90,7 @@ ADDRESS = Parsed("address", _parse_address)
 COUNT = Number(1, 1 << 40)
 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+reason_option = click.option("--reason", help="Why, for those who see it later.")
 since_option = click.option(
     "--since",
     type=Parsed("when", _parse_since),

@@ -46,6 +46,11 @@ def status(word: str) -> Styled:
     return Styled((word, _STYLE_OF.get(word, "")))
 
 
+def moment(time: str) -> str:
+    """A time from `format_time`, to the second."""
+    return f"{time[:19].replace('T', ' ')} UTC"
+
+
 def took(simulated_s: float) -> str:
     return f"It took {format_duration(round(simulated_s) * SECOND)} of simulated time."
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
 
-from npucli.cli.render import Cell, draw, status, table
+from npucli.cli.render import Cell, draw, moment, status, table
 from npucli.cli.styled import Styled, Table
 from npucli.nodesets import compress
 from npucli.server.operations.errors import ErrorInfo
@@ -72,7 +72,7 @@ def overview(cluster: NodeList, most_rows: int = _MOST_ROWS) -> list[Styled | Ta
     title = Styled(
         (counted(len(nodes), "node"), "bold"),
         f"  {plain(cluster.cluster)}  ",
-        (f"simulated time {cluster.time[:19].replace('T', ' ')} UTC\n", "dim"),
+        (f"simulated time {moment(cluster.time)}\n", "dim"),
         plain(", ".join(f"{count:,} x Ascend {chip}" for chip, count in chips.items())),
         f"   {healthy:,} OK   load {load:.0f}%   memory {format_size(used)} / {format_size(total)}",
     )

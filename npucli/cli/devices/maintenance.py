@@ -4,7 +4,13 @@ import click
 
 from npucli.catalog.effects import PARTS, Remedy
 from npucli.cli.base import App, command
-from npucli.cli.options import device_needed, device_option, place_options, yes_option
+from npucli.cli.options import (
+    device_needed,
+    device_option,
+    place_options,
+    reason_option,
+    yes_option,
+)
 from npucli.errors import NotReady
 from npucli.node.state import PART_OF, Part
 from npucli.nodesets import compress
@@ -125,7 +131,7 @@ def close(app: App, devices: Which, force: bool, yes: bool) -> None:
 
 @command()
 @device_option("required")
-@click.option("--reason", help="Why, for those who see it later.")
+@reason_option
 @click.option("--undo", is_flag=True, help="Release the device, and return it to service.")
 def isolate(app: App, devices: Which, reason: str | None, undo: bool) -> None:
     """Keep new work off a device. What runs there stays, and the device resets alone.

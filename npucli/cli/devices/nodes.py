@@ -5,11 +5,9 @@ from typing import get_args
 import click
 
 from npucli.cli.base import App, command, group, has_subcommand
-from npucli.cli.options import yes_option
+from npucli.cli.options import reason_option, yes_option
 from npucli.server.operations.nodes import NodeList
 from npucli.store.nodes import Health, NodeState
-
-reason_option = click.option("--reason", help="Why, for those who see it later.")
 
 
 @group(invoke_without_command=True, subcommand_metavar="[COMMAND]")

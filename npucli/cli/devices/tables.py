@@ -1,6 +1,6 @@
 """How `npu info` draws a server and a device. The overview fits 80 columns."""
 
-from npucli.cli.render import Cell, draw, fields, status, table
+from npucli.cli.render import Cell, draw, fields, moment, status, table
 from npucli.cli.styled import Styled, Table
 from npucli.server.operations.devices import DeviceInfo, ServerInfo
 from npucli.text import plain, ranges
@@ -15,7 +15,7 @@ def _title(info: ServerInfo) -> Styled:
     return Styled(
         (f"{server.device_count} x Ascend {plain(server.chip)}", "bold"),
         f"  {server.node if server.node_count > 1 else plain(server.name)}  ",
-        (f"simulated time {server.time[:19].replace('T', ' ')} UTC\n", "dim"),
+        (f"simulated time {moment(server.time)}\n", "dim"),
         f"driver {server.driver_version}   firmware {', '.join(versions) or 'none'}",
         f"   toolkit {server.toolkit_version}",
     )
@@ -31,10 +31,6 @@ def _with_unit(value: float | None, unit: str) -> str | None:
     return None if value is None else f"{value}{unit}"
 
 
-def _standing(device: DeviceInfo) -> str:
-    return "isolated" if device.isolated else "cordoned" if device.cordoned else "ready"
-
-
 def _row(device: DeviceInfo, has_twins: bool) -> list[Cell]:
     memory = device.memory
     # What a lost device held is sip's record, and no reading.
@@ -43,7 +39,7 @@ def _row(device: DeviceInfo, has_twins: bool) -> list[Cell]:
     return [
         device.id,
         f"{device.card}/{device.chip}" if has_twins else device.card,
-        status(_standing(device) if device.state == "ready" else device.state),
+        status(device.standing),
         status(device.health),
         Styled((_with_unit(device.temperature_c, "C") or "-", hot)),
         None if device.power_w is None else f"{device.power_w:.0f}W",
@@ -107,7 +103,7 @@ def draw_detail(info: ServerInfo) -> None:
         ("Serial number", device.serial_number),
         ("State", status(device.state)),
         ("Health", Styled(status(device.health), "  ", " ".join(device.event_ids))),
-        ("Scheduling", "open" if _standing(device) == "ready" else status(_standing(device))),
+        ("Scheduling", status(device.restriction or "open")),
         ("Microcode", ", ".join(device.features) or None),
         ("Temperature", _with_unit(device.temperature_c, " C")),
         ("Power", power and power + cap),

@@ -61,7 +61,5 @@ def log(
 
 
 def _say(app: App, entry: HistoryEntry) -> None:
-    who = entry.actor or (entry.job if entry.kind == "job" else None)
-    message = f"{who}: {entry.message}" if who else entry.message
     where = f"{entry.node or '-':10}  " * app.is_cluster + f"{ranges(entry.devices) or '-':>5}"
-    click.echo(f"{entry.time}  {entry.kind:7}  {where}  {plain(message)}")
+    click.echo(f"{entry.time}  {entry.kind:7}  {where}  {plain(entry.text)}")

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 from rich.text import Text
 
-from npucli.cli.render import status
+from npucli.cli.render import moment, status
 from npucli.cli.top import drawing
 from npucli.cli.top.drawing import BOTTOM, BOX_COLUMNS, MIDDLE, TOP, fit, row, rule, titled
 from npucli.cli.top.watch import Reading, Watch
@@ -98,7 +98,7 @@ def _on_screen(watch: Watch, width: int, view: View) -> list[Text]:
 def _title(watch: Watch, width: int) -> Text:
     server = watch.frame.server
     title = Text.assemble((f"{server.device_count} x Ascend {plain(server.chip)}", "bold"))
-    time = Text(f"simulated {server.time[:19].replace('T', ' ')} UTC")
+    time = Text(f"simulated {moment(server.time)}")
     if title.cell_len + len(driver := f"  driver {server.driver_version}") + len(time) < width - 6:
         title.append(driver)
     return rule(TOP, titled(title, width - 2, time), width)
@@ -118,7 +118,7 @@ def _devices(
     watch: Watch, width: int, places: range, chosen: int | None, *, with_history: bool
 ) -> list[Text]:
     """Beside each figure stands a gauge, or its history where no graph has room."""
-    state_columns = max(8, *(len(_state(device)) for device in watch.frame.devices))
+    state_columns = max(8, *(len(device.standing) for device in watch.frame.devices))
     header = f" ID  {'State':<{state_columns}} {'Health':<8}"
     free = width - BOX_COLUMNS - len(header) - sum(measure.columns + 2 for measure in _MEASURES)
     has_notes = free >= _NOTE_COLUMNS + 5 * len(_MEASURES)
@@ -132,7 +132,7 @@ def _devices(
         history = watch.history[device.id]
         label = f"{drawing.POINTER if place == chosen else ' '}{device.id:>2}  "
         line = Text.assemble((label, "bold" if place == chosen else ""))
-        line += fit(_status(_state(device)), state_columns + 1) + fit(_status(device.health), 8)
+        line += fit(_status(device.standing), state_columns + 1) + fit(_status(device.health), 8)
         for measure in _MEASURES:
             share, style = _point(watch, measure, history[-1])
             figure = f" {_figure(measure, history[-1], device):>{measure.columns}}"
@@ -143,12 +143,6 @@ def _devices(
                 line += drawing.gauge(share, bar, style)
         lines.append(line.append(f"  {_note(device)}" * has_notes, "yellow"))
     return [row(line, width) for line in lines]
-
-
-def _state(device: DeviceInfo) -> str:
-    if device.state != "ready":
-        return device.state
-    return "isolated" if device.isolated else "cordoned" if device.cordoned else "ready"
 
 
 def _note(device: DeviceInfo) -> str:
@@ -221,9 +215,7 @@ def _processes(watch: Watch) -> list[Text]:
 
 
 def _event(entry: HistoryEntry) -> Text:
-    who = entry.actor or (entry.job if entry.kind == "job" else None)
-    message = plain(f"{who}: {entry.message}" if who else entry.message)
     is_bad = entry.name in ("raised", "alert", "ERROR")
     style = "red" if is_bad else "cyan" if entry.kind == "command" else ""
     where = f" {ranges(entry.devices) or '-':>4}  "
-    return Text.assemble((entry.time[11:19], "dim"), where, (message, style))
+    return Text.assemble((entry.time[11:19], "dim"), where, (plain(entry.text), style))

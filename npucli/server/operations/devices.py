@@ -99,6 +99,15 @@ class DeviceInfo(Struct, frozen=True, kw_only=True):
     event_ids: list[str]
     processes: list[ProcessInfo]
 
+    @property
+    def standing(self) -> str:
+        """Its state, or for one that is ready, what keeps new work off it."""
+        return (self.restriction or "ready") if self.state == "ready" else self.state
+
+    @property
+    def restriction(self) -> str | None:
+        return "isolated" if self.isolated else "cordoned" if self.cordoned else None
+
 
 class ServerSummary(Struct, frozen=True, kw_only=True):
     name: str

@@ -24,6 +24,12 @@ class HistoryEntry(Struct, frozen=True, kw_only=True):
     actor: str | None
     message: str
 
+    @property
+    def text(self) -> str:
+        """The message, after the name of whoever did it or the job that wrote it."""
+        who = self.actor or (self.job if self.kind == "job" else None)
+        return f"{who}: {self.message}" if who else self.message
+
 
 class History(Struct, frozen=True):
     entries: list[HistoryEntry]
