@@ -1,8 +1,10 @@
 """Command lines as GNU programs read them. An option that we do not know is not simulated."""
 
 import getopt
+import re
 from collections.abc import Sequence
 
+from npucli.errors import BadInput
 from npucli.faces.console import not_simulated
 
 
@@ -42,3 +44,18 @@ class Arguments:
     def listed(self, name: str) -> list[str]:
         """The items of an option that is repeated, or has commas."""
         return [item for value in self.all(name) for item in value.split(",") if item]
+
+    def whole(self, name: str, default: int) -> int:
+        """A count or a size in bytes."""
+        text = self.get(name, str(default))
+        if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= 1 << 32):
+            message = f"{name} cannot be {text!r}."
+            raise BadInput("bad_usage", message, "Give a whole number above 0.")
+        return int(text)
+
+
+def compile_pattern(text: str, *, any_case: bool) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.IGNORECASE if any_case else 0)
+    except re.error as error:
+        raise BadInput("bad_usage", f"bad pattern: {error}.", "Mend it.") from None

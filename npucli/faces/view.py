@@ -6,6 +6,7 @@ from collections.abc import Callable
 from npucli.catalog.versions import release_of
 from npucli.chance import draw
 from npucli.driver.physics import PAGE_BYTES
+from npucli.host.processes import NAME_LENGTH
 from npucli.server import Server
 from npucli.server.operations.devices import DeviceInfo, ProcessInfo, Survey
 from npucli.server.visible import container_cards, in_container, in_reach
@@ -13,8 +14,6 @@ from npucli.text import plain
 from npucli.units import MIB
 
 VENDOR_ID = 0x19E5
-# The kernel keeps this many bytes of a process's name.
-_NAME_LENGTH = 15
 _POLL_S = 0.1
 _DUO_CHIP_BOARD_ID = 0x64  # ours
 
@@ -197,5 +196,5 @@ def process_name(process: ProcessInfo) -> str:
     """The kernel's name without its colons. Nothing in it can break a row."""
     if process.cloned:
         return plain(process.name)
-    name = process.name[:_NAME_LENGTH].replace(":", "")
+    name = process.name[:NAME_LENGTH].replace(":", "")
     return "".join(c if c.isascii() and c.isprintable() and c != "|" else "?" for c in name)

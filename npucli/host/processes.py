@@ -9,6 +9,8 @@ from npucli.errors import NotFound
 
 # Linux gives out no pid above this, so the labels that we show in place of a pid start here.
 PID_LIMIT = 4_194_304
+# The kernel keeps this many bytes of a process's name.
+NAME_LENGTH = 15
 
 
 class HostProcess(Struct, frozen=True):

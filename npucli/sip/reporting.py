@@ -6,7 +6,8 @@ from npucli.store.nodes import Health
 
 # Past this, a device's oldest inactive rows go.
 MAX_ROWS_PER_DEVICE = 256
-_HEALTH: tuple[Health, ...] = ("OK", "Warning", "Alarm", "Critical")
+# By severity.
+HEALTHS: tuple[Health, ...] = ("OK", "Warning", "Alarm", "Critical")
 
 
 def record(log: ErrorLog, status: Status, now_us: int) -> Error | None:
@@ -46,7 +47,7 @@ def active(log: ErrorLog, device: int) -> list[Error]:
 
 
 def health_of(severity: int) -> Health:
-    return _HEALTH[min(severity, 3)]
+    return HEALTHS[min(severity, 3)]
 
 
 def health(log: ErrorLog, device: int) -> Health:

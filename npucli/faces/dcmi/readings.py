@@ -8,6 +8,7 @@ from npucli.driver.physics import PAGE_BYTES
 from npucli.faces.ports import Port, port_of
 from npucli.faces.view import VENDOR_ID, ChipView, percent
 from npucli.sip.decoding import decode_event_id
+from npucli.sip.reporting import HEALTHS
 from npucli.units import KIB, MIB
 
 INVALID_PARAMETER = -8001
@@ -22,7 +23,6 @@ RESET_FAILED = -8015
 OCCUPIED = -8020
 NOT_SUPPORTED = -8255
 
-_HEALTH = ("OK", "Warning", "Alarm", "Critical")
 _MOST_CODES = 128
 _MOST_PROCESSES = 32
 _MEMORY_TYPES = {0: "DDR", 2: "HBM"}
@@ -202,7 +202,7 @@ IDENTITY: dict[str, Query] = {
     "error_text": lambda chip, code: decode_event_id(code).description.encode(),
 }
 READINGS: dict[str, Query] = {
-    "health": lambda chip, _: pack("I", _HEALTH.index(chip.device.health)),
+    "health": lambda chip, _: pack("I", HEALTHS.index(chip.device.health)),
     "error_codes": _error_codes,
     "temperature": lambda chip, _: pack("i", chip.device.temperature_c),
     "power": _power,

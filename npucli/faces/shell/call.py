@@ -10,7 +10,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from npucli.errors import NotFound, NpuError
+from npucli.errors import BadInput, NotFound, NpuError
 from npucli.faces.console import Console, not_simulated
 from npucli.faces.shell import sandbox
 from npucli.faces.shell.inside.frames import receive, send
@@ -77,6 +77,14 @@ class Call(Console):
     def read_file(self, path: str) -> bytes:
         """`-` is the standard input."""
         return self._ask(b"read", os.fsencode(path))
+
+    def read_text(self, path: str) -> str:
+        """A file that the command line names."""
+        try:
+            return self.read_file(path).decode(errors="replace")
+        except OSError as error:
+            message = f"cannot read {path}: {error.strerror}."
+            raise BadInput("unreadable_file", message, "Check its path.") from None
 
     def write_file(self, path: str, data: bytes) -> None:
         self._ask(b"write", os.fsencode(path), data)

@@ -31,7 +31,7 @@ def run_test(words: Sequence[str], ranks: int, nodes: Sequence[Server], console:
     """`words` are the test's command line. Its ranks fill each of the nodes in turn."""
     given = Arguments(words[1:], *_OPTIONS)
     least, most = parse_size(given.get("-b", "64M")), parse_size(given.get("-e", "64M"))
-    per_node = min(ranks, _whole(given.get("-p", "8"), "-p"))
+    per_node = min(ranks, given.whole("-p", 8))
     if ranks % per_node or ranks // per_node > len(nodes) or not 0 < least <= most:
         hint = "Give -b up to -e, and as many ranks as -p for each node in the host file."
         raise BadInput("bad_usage", "The sizes or the ranks do not fit.", hint)
@@ -54,14 +54,8 @@ def run_test(words: Sequence[str], ranks: int, nodes: Sequence[Server], console:
     return 0
 
 
-def _whole(text: str, option: str) -> int:
-    if not (text.isdecimal() and 0 < int(text[:12]) < 1 << 32):
-        raise BadInput("bad_usage", f"{option} cannot be {text!r}.", "Give a whole number above 0.")
-    return int(text)
-
-
 def _sizes(least: int, most: int, given: Arguments) -> list[int]:
-    factor = _whole(given.get("-f", "1"), "-f")
+    factor = given.whole("-f", 1)
     step = parse_size(given.get("-i")) if "-i" in given else (most - least) // 10
     sizes = [least]
     while len(sizes) < _MOST_ROWS:

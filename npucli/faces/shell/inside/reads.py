@@ -31,7 +31,3 @@ class Reads:
         # A file that has been replaced ends its watch with an event of another kind.
         numbers = (number for number, kind in _EVENT.iter_unpack(events) if kind & IN_ACCESS)
         return [self._paths[number] for number in numbers if number in self._paths]
-
-    def close(self) -> None:
-        if self._queue:
-            os.close(self._queue)

@@ -9,6 +9,7 @@ from npucli.faces.shell.call import Become, Call
 from npucli.faces.shell.files import SHARED_DEVICES, device_file
 from npucli.faces.shell.programs.signals import Process, send, split_signal
 from npucli.faces.view import View
+from npucli.host.processes import NAME_LENGTH
 from npucli.text import plain
 
 _DEVICE = re.compile(r"/dev/(v?davinci|devmm_svm|hisi_hdc)")
@@ -21,7 +22,9 @@ def _holders(call: Call) -> dict[str, list[Process]]:
     for found in call.server.jobs.processes():
         if opened := [paths[device] for device in found.devices if device in paths]:
             for path in (*opened, *SHARED_DEVICES):
-                holders[path].append(Process(found.pid, plain(found.name[:15]), found.name))
+                holders[path].append(
+                    Process(found.pid, plain(found.name[:NAME_LENGTH]), found.name)
+                )
     return holders
 
 

@@ -6,21 +6,25 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from npucli.errors import BadInput
-from npucli.faces.arguments import Arguments
+from npucli.faces.arguments import Arguments, compile_pattern
 from npucli.faces.console import not_simulated
 from npucli.faces.logs.lines import Line, all_lines, stamped
 from npucli.faces.shell.call import Call
 from npucli.faces.shell.programs.services import unit_name
 from npucli.node.system import SERVICES
-from npucli.units import HOUR, SECOND, parse_duration, parse_time
+from npucli.units import DAY, SECOND, parse_duration, parse_time
 
 _LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 _ERROR = re.compile(r"\[ERROR\]|devdrv_device_driver")
-_DAY_US = 24 * HOUR
 # After `dmesg -c`: the boot's time, that of the last line cleared, and how many lines had it.
 _CLEARED = "/run/dmesg-cleared"
 # The fields that journalctl can match, and the option that does the same.
 _MATCHES = {"_SYSTEMD_UNIT": "-u", "SYSLOG_IDENTIFIER": "-t", "_TRANSPORT(?==kernel)": "-t"}
+_JOURNALCTL = (
+    "-k --dmesg", "--boot=", "-u --unit=", "-t --identifier=", "-p --priority=", "-g --grep=",
+    "--since -S=", "--until -U=", "-n --lines=", "-r --reverse", "-o --output=", "-f --follow",
+    "-q --quiet", "--no-pager", "--utc", "-x --catalog", "-e --pager-end", "-l --full", "-a",
+)  # fmt: skip
 _ISO = "%Y-%m-%dT%H:%M:%S"
 
 
@@ -37,8 +41,8 @@ def _level_named(name: str) -> int:
 
 def _moment_us(text: str, now_us: int) -> int:
     """A time as systemd reads it."""
-    text, midnight_us = text.strip(), now_us - now_us % _DAY_US
-    named = {"now": now_us, "today": midnight_us, "yesterday": midnight_us - _DAY_US}
+    text, midnight_us = text.strip(), now_us - now_us % DAY
+    named = {"now": now_us, "today": midnight_us, "yesterday": midnight_us - DAY}
     if text in named:
         return named[text]
     if match := re.fullmatch(r"-(.+)|(.+) ago", text):
@@ -139,11 +143,8 @@ def _journal_filter(given: Arguments, boots: list[int], now_us: int) -> Callable
     if not re.fullmatch(r"all|0|-\d{1,4}", boot):
         raise not_simulated(f"The boot {boot}", "Give 0 for this one, or -1 for the one before.")
     wanted = boots if boot == "all" else boots[::-1][-int(boot) :][:1]
-    try:
-        # As in journalctl, a pattern in lower case matches any.
-        pattern = re.compile(given.get("-g"), re.IGNORECASE if given.get("-g").islower() else 0)
-    except re.error as error:
-        raise BadInput("bad_usage", f"bad pattern: {error}.", "Mend it.") from None
+    # As in journalctl, a pattern in lower case matches any.
+    pattern = compile_pattern(given.get("-g"), any_case=given.get("-g").islower())
     return lambda line: (
         line.log in ("kernel", "system")
         and line.booted_us in wanted
@@ -178,26 +179,7 @@ def journalctl(call: Call) -> int:
     text = re.sub(r"(?<![^\0])-n(?=\0-|\Z)", "-n10", text)
     for field, option in _MATCHES.items():
         text = re.sub(rf"(?<![^\0]){field}=", f"{option}\0", text)
-    given = Arguments(
-        [word for word in text.split("\0") if word],
-        *(
-            "-k --dmesg",
-            "--boot=",
-            "-u --unit=",
-            "-t --identifier=",
-            "-p --priority=",
-            "-g --grep=",
-        ),
-        *(
-            "--since -S=",
-            "--until -U=",
-            "-n --lines=",
-            "-r --reverse",
-            "-o --output=",
-            "-f --follow",
-        ),
-        *("-q --quiet", "--no-pager", "--utc", "-x --catalog", "-e --pager-end", "-l --full", "-a"),
-    )
+    given = Arguments([word for word in text.split("\0") if word], *_JOURNALCTL)
     now_us, count = call.now_us(), given.get("-n", "10" if "-f" in given else "all")
     if given.operands or not (count == "all" or count.isdecimal()):
         raise not_simulated("This selection")

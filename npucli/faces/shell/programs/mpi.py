@@ -30,11 +30,7 @@ def mpirun(call: Call) -> int:
         raise BadInput("bad_usage", "the number of ranks is missing.", "Give it with -n.")
     listed = [host for flag in _HOSTS if flag in values for host in values[flag].split(",")]
     for path in (values[flag] for flag in _HOST_FILE if flag in values):
-        try:
-            listed += call.read_file(path).decode(errors="replace").splitlines()
-        except OSError as error:
-            message = f"cannot read {path}: {error.strerror}."
-            raise BadInput("unreadable_file", message, "Check its path.") from None
+        listed += call.read_text(path).splitlines()
     nodes = []
     for host in dict.fromkeys(filter(None, (re.split(r"[:\s#]", h.strip())[0] for h in listed))):
         if (node := node_named(call.server, host)) is None:

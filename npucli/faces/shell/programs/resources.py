@@ -50,39 +50,13 @@ def df(call: Call) -> int:
     blocks = "1M-blocks" if "-m" in given else "1024-blocks" if "-P" in given else "1K-blocks"
     size, free = ("Size", "Avail") if "-h" in given else (blocks, "Available")
     used = "Capacity" if "-P" in given and "-h" not in given else "Use%"
-    of_space, of_inodes = (
-        ["size", "used", "avail", "pcent"],
-        ["itotal", "iused", "iavail", "ipcent"],
-    )
-    columns = dict(
-        zip(
-            ["source", "fstype", *of_space, *of_inodes, "target"],
-            zip(
-                [
-                    "Filesystem",
-                    "Type",
-                    size,
-                    "Used",
-                    free,
-                    used,
-                    "Inodes",
-                    "IUsed",
-                    "IFree",
-                    "IUse%",
-                    "Mounted on",
-                ],
-                [
-                    _DISK,
-                    "ext4",
-                    *amounts(_DISK_KIB, space, "KMGT"),
-                    *amounts(_INODES, inodes, " KMG"),
-                    "/",
-                ],
-                strict=True,
-            ),
-            strict=True,
-        )
-    )
+    of_space = {"size": size, "used": "Used", "avail": free, "pcent": used}
+    of_inodes = {"itotal": "Inodes", "iused": "IUsed", "iavail": "IFree", "ipcent": "IUse%"}
+    headings = {"source": "Filesystem", "fstype": "Type", "target": "Mounted on"}
+    headings |= of_space | of_inodes
+    figures = [*amounts(_DISK_KIB, space, "KMGT"), *amounts(_INODES, inodes, " KMG")]
+    values = dict(zip(headings, [_DISK, "ext4", "/", *figures], strict=True))
+    columns = {name: (heading, values[name]) for name, heading in headings.items()}
     usual = ["source", *["fstype"] * ("-T" in given), *(of_inodes if "-i" in given else of_space)]
     if not {*(wanted := given.listed("--output") or [*usual, "target"])} <= {*columns}:
         raise not_simulated("This use of --output")

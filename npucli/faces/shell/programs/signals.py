@@ -1,19 +1,18 @@
 """Finding and signalling processes: the simulated ones, the script's own, and no other."""
 
-import re
 import signal
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from npucli.errors import BadInput, NpuError
-from npucli.faces.arguments import Arguments
+from npucli.faces.arguments import Arguments, compile_pattern
+from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Call
 from npucli.faces.shell.daemons import daemons
+from npucli.host.processes import NAME_LENGTH
 from npucli.text import plain
 
-# The kernel keeps this many bytes of a name.
-_NAME_LENGTH = 15
 _HARMLESS = {0, signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH}
 _STOPPING = {signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
@@ -34,7 +33,7 @@ def process_table(call: Call) -> list[Process]:
     with call.server.watching():
         booted_us, now_us = call.server.system.status().booted_us, call.server.clock.read().time_us
     simulated = [
-        Process(p.pid, p.name[:_NAME_LENGTH], p.name, max(p.started_us, booted_us))
+        Process(p.pid, p.name[:NAME_LENGTH], p.name, max(p.started_us, booted_us))
         for p in call.server.jobs.processes()
     ]
     running = daemons(call.server, sandboxed=call.place.settings.sandbox)
@@ -52,9 +51,7 @@ def send(call: Call, process: Process, number: int) -> bool:
     if not process.is_simulated:
         return call.place.supervisor.signal(process.pid, number)
     if number in _STOPPING:
-        raise BadInput(
-            "not_simulated", "Stopping a simulated process is not simulated.", "End it instead."
-        )
+        raise not_simulated("Stopping a simulated process", "End it instead.")
     try:
         if number not in _HARMLESS and process.unit:
             call.server.system.control(process.unit, "restart")
@@ -114,10 +111,7 @@ def _matching(call: Call, given: Arguments) -> list[Process]:
         given.operands or any(o[:2] in given for o in _SELECTING_BY)
     ):
         raise BadInput("bad_usage", "give exactly one pattern.", "Quote one that has spaces.")
-    try:
-        pattern = re.compile("".join(given.operands), re.IGNORECASE if "-i" in given else 0)
-    except re.error as error:
-        raise BadInput("bad_usage", f"bad pattern: {error}.", "Mend it.") from None
+    pattern = compile_pattern("".join(given.operands), any_case="-i" in given)
     matches = pattern.fullmatch if "-x" in given else pattern.search
     users, parents = {*given.listed("-u"), *given.listed("-U")}, given.listed("-P")
     found = [
@@ -160,7 +154,7 @@ def pkill(call: Call) -> int:
 
 
 def _named(call: Call, name: str) -> list[Process]:
-    return [process for process in process_table(call) if process.name == name[:_NAME_LENGTH]]
+    return [process for process in process_table(call) if process.name == name[:NAME_LENGTH]]
 
 
 def killall(call: Call) -> int:

@@ -5,13 +5,11 @@ The one page that can be fetched is the node's own exporter's.
 
 import re
 
-from npucli.errors import BadInput
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Become, Call
 from npucli.faces.shell.daemons import daemons
 from npucli.server.wire import DEFAULT_PORT
-from npucli.text import plain
 
 _BODIES = ("-d --data --data-binary --data-ascii --json=", "--data-raw --data-urlencode -F --form=")
 _CURL = (
@@ -39,21 +37,13 @@ def _is_real(call: Call) -> bool:
     return settings.allow_network or bool(ports and ports & call.place.supervisor.listening())
 
 
-def _read(call: Call, path: str) -> str:
-    try:
-        return call.read_file(path).decode(errors="replace")
-    except OSError as error:
-        message = f"cannot read {plain(path)}: {error.strerror}."
-        raise BadInput("unreadable_file", message, "Check its path.") from None
-
-
 def _metrics(call: Call) -> bytes | None:
     if all(daemon.unit != "npu-exporter" for daemon in daemons(call.server, sandboxed=True)):
         return None
     try:
         from npucli.faces.metrics.exporter import scrape
     except ImportError:
-        raise not_simulated("The exporter", "Install it: pip install 'npucli[serve]'.") from None
+        raise not_simulated("The exporter", "Run `pip install prometheus-client`.") from None
     return scrape(call.server)
 
 
@@ -81,7 +71,7 @@ def curl(call: Call) -> int | Become:
     if _is_real(call):
         return call.original(*call.arguments)
     given = Arguments(call.arguments, *_CURL)
-    parts = [_read(call, part[1:]) if part.startswith("@") else part for part in given.all("-d")]
+    parts = [call.read_text(part[1:]) if part.startswith("@") else part for part in given.all("-d")]
     parts += given.all("--data-raw")
     sends = parts or given.get("-X").upper() in ("POST", "PUT", "PATCH")
     urls, body = [*given.operands, *given.all("--url")], "&".join(parts) if sends else None
@@ -97,6 +87,9 @@ def wget(call: Call) -> int | Become:
     if _is_real(call):
         return call.original(*call.arguments)
     given = Arguments(call.arguments, *_WGET)
-    bodies = [*given.all("--post-data"), *(_read(call, path) for path in given.all("--post-file"))]
+    bodies = [
+        *given.all("--post-data"),
+        *(call.read_text(path) for path in given.all("--post-file")),
+    ]
     body = bodies[-1] if bodies else None
     return _request(call, given.operands, body, given.get("-O", "/dev/null"))

@@ -52,24 +52,17 @@ def run(
     return 0
 
 
-def _number(given: Arguments, option: str, default: int) -> int:
-    text = given.get(option, str(default))
-    if not (text.isdecimal() and len(text) < 12 and 0 < int(text) <= 4 * GIB):
-        raise BadInput("bad_usage", f"{option} cannot be {text!r}.", "Give a whole number above 0.")
-    return int(text)
-
-
 def _copy(kind: str, chip: ChipView, given: Arguments, server: Server) -> list[str]:
     if kind not in _TITLES:
         raise not_simulated(f"The type {kind}", "Give h2d, d2h, d2d or p2p.")
     # Refused as any task on the chip would be.
     server.contexts.conditions(chip.device.id)
-    model, times = chip.model, _number(given, "--et", 5)
+    model, times = chip.model, given.whole("--et", 5)
     rated = model.memory.bandwidth_gb_s if kind == "d2d" else min(model.links.pcie_gb_s, _SLOT_GB_S)
     largest = 4 * GIB if kind == "d2d" else 32 * MIB
     sizes = [1 << power for power in range(1, largest.bit_length())]
     rows = []
-    for size in [_number(given, "-s", 1)] if "-s" in given else sizes:
+    for size in [given.whole("-s", 1)] if "-s" in given else sizes:
         time_us = model.timing.launch_us + size / (rated * _REACHED[kind] * 1e3)
         rows.append([size, times, f"{size / time_us / 1e3:.6f}", f"{time_us:.2f}"])
     numbered = ruled(("ID", *_COLUMNS), [[chip.logic_id, *rows[0]]])
@@ -96,7 +89,7 @@ def _between(chips: list[ChipView], server: Server) -> list[str]:
 def _flops(given: Arguments, chips: list[ChipView], server: Server) -> list[str]:
     from npucli.compiler.codegen import Conditions
 
-    kind, work = given.get("-t", "fp16"), _number(given, "--et", _ROUNDS) / _ROUNDS
+    kind, work = given.get("-t", "fp16"), given.whole("--et", _ROUNDS) / _ROUNDS
     if kind not in _TYPES:
         raise not_simulated(f"The type {kind}", f"Give one of {', '.join(_TYPES)}.")
     rows = []
