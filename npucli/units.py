@@ -82,6 +82,13 @@ def format_time(time_us: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{rest // 1000:03}Z"
 
 
+def stamped(form: str, time_us: int) -> str:
+    """As `strftime`, in UTC. `%f` is the microseconds, and `%F3` the same with a dot halfway."""
+    seconds, rest_us = divmod(time_us, SECOND)
+    form = form.replace("%F3", f"{rest_us // 1000:03}.{rest_us % 1000:03}")
+    return time.strftime(form.replace("%f", f"{rest_us:06}"), time.gmtime(seconds))
+
+
 def short_time(time: str | None) -> str | None:
     """A time from `format_time`, cut to `01-31 08:00:00` for a table."""
     return time and time[5:19].replace("T", " ")

@@ -7,13 +7,12 @@ from msgspec import Struct
 
 from npucli.catalog.runtime_codes import ACL_NAMES
 from npucli.faces.logs import job_errors
-from npucli.faces.logs.lines import stamped
 from npucli.faces.ports import port_of
 from npucli.faces.view import View
 from npucli.server.operations.system import LocalRanks, Records
 from npucli.store.journal import Entry
 from npucli.text import plain
-from npucli.units import MINUTE, SECOND
+from npucli.units import MINUTE, SECOND, stamped
 from npucli.world.events import JobError, JobLine
 
 CONSOLES = "/var/log/jobs"

@@ -1,6 +1,5 @@
 """The journal and the clock, turned into the lines of the host's and the chips' logs."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -19,7 +18,7 @@ from npucli.server.operations.system import Records
 from npucli.sip.events import Raised, Recovered, StateChanged
 from npucli.store.journal import Entry
 from npucli.text import plain
-from npucli.units import HOUR, MINUTE, SECOND
+from npucli.units import HOUR, MINUTE, SECOND, stamped
 
 # One ordinary line falls somewhere in each such span. Those of days ago have been rotated away.
 _NOISE_EVERY_US = 5 * MINUTE
@@ -42,13 +41,6 @@ class Line(Struct, frozen=True):
     def as_syslog(self, node: str, stamp: str | None = None) -> str:
         body = f"kernel: {self.uptime} {self.text}" if self.log == "kernel" else self.text
         return f"{stamp or stamped('%b %e %H:%M:%S', self.time_us)} {node} {body}"
-
-
-def stamped(form: str, time_us: int) -> str:
-    """As `strftime`, in UTC. `%f` is the microseconds, and `%F3` the same with a dot halfway."""
-    seconds, rest_us = divmod(time_us, SECOND)
-    form = form.replace("%F3", f"{rest_us // 1000:03}.{rest_us % 1000:03}")
-    return time.strftime(form.replace("%f", f"{rest_us:06}"), time.gmtime(seconds))
 
 
 class Scribe:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from npucli.faces.logs.jobs import JobScribe
-from npucli.faces.logs.lines import Scribe, stamped
+from npucli.faces.logs.lines import Scribe
 from npucli.faces.view import View
 from npucli.server.operations.system import Log, Records
+from npucli.units import stamped
 
 MESSAGES = "/var/log/messages"
 PLUGIN = "/var/log/mindx-dl/devicePlugin/devicePlugin.log"

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from npucli.faces.console import Console, not_simulated
-from npucli.faces.logs.lines import Line, all_lines, stamped
+from npucli.faces.logs.lines import Line, all_lines
 from npucli.server import Server
+from npucli.units import stamped
 
 _STAMP = "%Y-%m-%d-%H:%M:%S.%F3"
 

@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
-from npucli.faces.logs.lines import stamped
 from npucli.faces.shell.call import Become, Call
 from npucli.faces.shell.programs.signals import Process, process_table
 from npucli.text import plain
-from npucli.units import SECOND
+from npucli.units import SECOND, stamped
 
 _ASKS_AGE = re.compile(r"(?:^-?[a-zA-Z]*o|^|[, =])(?:etimes?|lstart|stime|start(?:_time)?)\b")
 

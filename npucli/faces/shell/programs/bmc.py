@@ -2,12 +2,13 @@
 
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
-from npucli.faces.logs.lines import all_lines, stamped
+from npucli.faces.logs.lines import all_lines
 from npucli.faces.shell.call import Call
 from npucli.faces.shell.programs.remote import node_named
 from npucli.faces.view import View
 from npucli.server import Server
 from npucli.server.operations.fabric import Rack
+from npucli.units import stamped
 
 _CONTROLS = {"on": "Up/On", "off": "Down/Off", "soft": "Soft", "cycle": "Cycle", "reset": "Reset"}
 _HINT = "These are: power, chassis status, sdr, sensor, sel list and dcmi power reading."

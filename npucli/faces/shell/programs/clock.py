@@ -10,7 +10,7 @@ from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Become, Call
 from npucli.faces.shell.timekeeper import Deadline
-from npucli.units import HOUR, MINUTE, SECOND, parse_duration
+from npucli.units import HOUR, MINUTE, SECOND, parse_duration, stamped
 
 _UNIT = r"(?:sec|second|min|minute|hour|day|week|fortnight|month|year)s?"
 _RELATIVE_DATE = re.compile(
@@ -82,12 +82,11 @@ def date(call: Call) -> Become:
 
 def _anchored(text: str, now_us: int) -> str:
     """A date of GNU's that counts from now, made to count from the simulated now."""
-    seconds, rest_us = divmod(now_us, SECOND)
-    day, hour = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds)).split()
+    day, hour = stamped("%Y-%m-%d %H:%M:%S.%f", now_us).split()
     if match := _TIME_OF_DAY.fullmatch(text):
         return f"{day} {match[2]} {match[1] or ''}"
     if not text or _RELATIVE_DATE.fullmatch(text):
-        return f"{day} {hour}.{rest_us:06} +0000 {text}"
+        return f"{day} {hour} +0000 {text}"
     return text
 
 

@@ -8,11 +8,11 @@ from contextlib import suppress
 from npucli.errors import BadInput
 from npucli.faces.arguments import Arguments, compile_pattern
 from npucli.faces.console import not_simulated
-from npucli.faces.logs.lines import Line, all_lines, stamped
+from npucli.faces.logs.lines import Line, all_lines
 from npucli.faces.shell.call import Call
 from npucli.faces.shell.programs.services import unit_name
 from npucli.node.system import SERVICES
-from npucli.units import DAY, SECOND, parse_duration, parse_time
+from npucli.units import DAY, SECOND, parse_duration, parse_time, stamped
 
 _LEVELS = ("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug")
 _ERROR = re.compile(r"\[ERROR\]|devdrv_device_driver")

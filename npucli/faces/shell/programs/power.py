@@ -4,9 +4,8 @@ import re
 
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
-from npucli.faces.logs.lines import stamped
 from npucli.faces.shell.call import Call
-from npucli.units import MINUTE
+from npucli.units import MINUTE, stamped
 
 _FLAGS = "-f --force", "-n --no-sync", "--no-wall", "-p -P --poweroff", "-r --reboot", "-H --halt"
 

@@ -5,11 +5,11 @@ from fnmatch import fnmatchcase
 
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
-from npucli.faces.logs.lines import stamped
 from npucli.faces.shell.call import Call
 from npucli.faces.shell.daemons import Daemon, daemons
 from npucli.server.operations.system import Action, Service
 from npucli.text import plain
+from npucli.units import stamped
 
 _INACTIVE, _UNKNOWN, _NOT_INSTALLED = 3, 4, 5
 _OPTIONS = (
