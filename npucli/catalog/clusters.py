@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from npucli import nodesets
 from npucli.catalog import presets
 from npucli.catalog.servers import MAX_DEVICES, Definition
-from npucli.catalog.toml import Document
+from npucli.catalog.toml import Document, KeyPath
 from npucli.catalog.topology import Topology
 from npucli.catalog.versions import Version
 from npucli.errors import BadInput
@@ -90,8 +90,14 @@ def read_cluster(document: Document, seed: int = 0) -> Cluster:
             toolkit_version=entry.toolkit_version or server.toolkit_version,
         )
         groups.append(NodeGroup(presets.define(server, seed), entry.names or entry.nodes or 1))
-    lacking = [g.definition.chip.name for g in groups if not g.definition.chip.links.sio_gb_s]
-    if file.fabric.nodes_per_pod > 1 and lacking:
+    check_pods(document, ("fabric",), cluster := Cluster(file.name, tuple(groups), file.fabric))
+    return cluster
+
+
+def check_pods(document: Document, fabric: KeyPath, cluster: Cluster) -> None:
+    """`fabric` is where the document has that table."""
+    chips = (group.definition.chip for group in cluster.groups)
+    lacking = [chip.name for chip in chips if not chip.links.sio_gb_s]
+    if cluster.topology.nodes_per_pod > 1 and lacking:
         problem = f"only A3 servers form a super pod, and a {lacking[0]} is in none"
-        raise document.error(("fabric", "nodes_per_pod"), problem, "Drop it, or use `a3`.")
-    return Cluster(file.name, tuple(groups), file.fabric)
+        raise document.error((*fabric, "nodes_per_pod"), problem, "Drop it, or use `a3`.")

@@ -9,3 +9,4 @@ class HintTaken(Command, frozen=True, tag="drill-hint"):
 
 class Answered(Command, frozen=True, tag="drill-answer"):
     cause: str
+    place: str | None = None

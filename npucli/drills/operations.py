@@ -9,13 +9,16 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 
 from npucli.catalog.alerts import Severity
+from npucli.catalog.faults import Scope
 from npucli.catalog.shipped import is_path
 from npucli.drills.debrief import report
 from npucli.drills.debrief.report import Debrief
 from npucli.drills.events import Answered, HintTaken
 from npucli.drills.scenario import staging
-from npucli.drills.scenario.plan import Plan
-from npucli.drills.scenario.staging import NO_CAUSE, Answer, Mode, Rehearsal
+from npucli.drills.scenario.answers import NO_CAUSE, SETTINGS, Answer
+from npucli.drills.scenario.plan_records import Plan
+from npucli.drills.scenario.schema import MAX_CAUSES
+from npucli.drills.scenario.staging import Mode, Rehearsal
 from npucli.errors import BadInput, NotFound, StateError
 from npucli.host.folders import locked
 from npucli.server import LocalServer, Role, Which
@@ -24,7 +27,7 @@ from npucli.server.records import checked
 from npucli.server.session import Session
 from npucli.store.documents import WORLD
 from npucli.units import DAY, SECOND, format_time
-from npucli.world import alerts, injection
+from npucli.world import alerts, fabric, injection
 from npucli.world.clock import MAX_SPEED
 from npucli.world.jobs import make_virtual
 from npucli.world.monitor import monitor
@@ -32,11 +35,21 @@ from npucli.world.simulation import Simulation
 from npucli.world.world import MONITOR_DOCUMENT
 
 _DEBRIEF_DOCUMENT = "debrief"
+# How an answer says where a cause lies.
+_NAMED_BY: dict[Scope, str] = {
+    "device": "-i",
+    "node": "--node",
+    "leaf": "--switch",
+    "spine": "--switch",
+    "rack": "--rack",
+}
 
 
 class Firing(Struct, frozen=True, kw_only=True):
     name: str
     severity: Severity
+    # None on a lone server, and for a job.
+    node: str | None = None
     # Both are None with real tools, whose alerts have no such labels.
     device: int | None
     job: str | None
@@ -60,7 +73,10 @@ class DrillStatus(Struct, frozen=True, kw_only=True):
     alerts: list[Firing]
     hints: list[str]
     hints_left: int
+    # The first of the answers.
     answer: Answer | None
+    answers: list[Answer] = []
+    node_count: int = 1
 
 
 class DrillOperations(Operations):
@@ -96,7 +112,7 @@ class DrillOperations(Operations):
                 server,
                 checked(plan),
                 "live" if live else "solo",
-                virtual=virtual or local.caller.is_remote,
+                virtual=virtual or local.caller.is_remote or plan.cluster is not None,
                 is_named=is_named,
                 tells_seed=tells_seed and is_named,
                 after_us=after_us,
@@ -127,23 +143,30 @@ class DrillOperations(Operations):
             return _status(world, rehearsal)
 
     @operation(Role.OPERATOR)
-    def answer(self, cause: str, device: Which = None) -> Answer:
-        """Name the cause, or "none" for a false alarm. The last answer counts."""
-        is_none = cause.strip().lower() == NO_CAUSE
-        if is_path(cause) or (device is None and not is_none):
+    def answer(
+        self, cause: str, device: Which = None, *, place: str | None = None, also: bool = False
+    ) -> Answer:
+        """Name the cause: a kind of fault, an event, a setting, or "none" for a false alarm.
+
+        It lies in the node that was named, or in the `place`: a switch or a rack. It replaces
+        the earlier answers, unless it is `also` a cause.
+        """
+        if is_path(cause):
             hint = "Give a kind from `npu inject --list` or an event id, with -i; or none."
             raise BadInput("bad_answer", "An answer is a kind of fault and its device.", hint)
         with self._rehearsing() as (world, rehearsal):
-            own = {fault.fault.name.lower(): fault.fault.name for fault in rehearsal.plan.faults}
-            kind = NO_CAUSE if is_none else own.get(cause.strip().lower())
-            node = self.local.one_node(world)
-            answer = rehearsal.answer = Answer(
-                kind or injection.find_fault(cause.strip()).name,
-                None if device is None else node.select_one(device),
-                node.number,
-            )
-            devices = [] if answer.device is None else [answer.device]
-            node.record(Answered(answer.cause), devices, f"answered {answer.cause}")
+            answer = self._read_answer(world, rehearsal.plan, cause.strip(), device, place)
+            answers = list(dict.fromkeys([*rehearsal.answers * also, answer]))
+            if len(answers) > MAX_CAUSES:
+                message = f"An answer has at most {MAX_CAUSES} causes."
+                raise BadInput("bad_answer", message, "Leave out --also, to start again.")
+            rehearsal.answer, rehearsal.also = answers[0], answers[1:]
+            event, told = Answered(answer.cause, answer.place), f"answered {answer.cause}"
+            if answer.place:
+                world.record(event, f"{told} on {answer.place}")
+            else:
+                devices = [] if answer.device is None else [answer.device]
+                self.local.one_node(world).record(event, devices, told)
             return answer
 
     @operation(Role.DIRECTOR, outlasts_drill=True)
@@ -188,6 +211,28 @@ class DrillOperations(Operations):
         with LocalServer(os.path.realpath(path)) as last, last.database().read():
             return last.world_in(last.database()).documents.get(WORLD, _DEBRIEF_DOCUMENT, Debrief)
 
+    def _read_answer(
+        self, world: Simulation, plan: Plan, typed: str, which: Which, place: str | None
+    ) -> Answer:
+        """What it refuses follows from the kind alone, and so tells nothing of the drill."""
+        (cause, scopes), node = _known_cause(plan, typed), self.local.one_node(world)
+        device = None if which is None else node.select_one(which)
+        if cause == NO_CAUSE:
+            return Answer(cause, device)
+        place = fabric.STORAGE.name if place is None and scopes == ["storage"] else place
+        if place is not None:
+            if (named := fabric.place_named(world, place)).tier in scopes and device is None:
+                return Answer(cause, None, place=named.name)
+        elif world.node_count == 1:
+            if "node" in scopes or ("device" in scopes and device is not None):
+                return Answer(cause, device)
+        elif self.local.node is not None and {"device", "node"}.intersection(scopes):
+            return Answer(cause, device, node.name)
+        is_in_node = scopes[0] == "device" and world.node_count > 1
+        option = "--node, and -i if you know the device" if is_in_node else _NAMED_BY.get(scopes[0])
+        hint = f"Name it with {option}." if option else "Give the kind alone."
+        raise BadInput("bad_answer", f"{cause} lies in a {scopes[0]}.", hint)
+
     def _require_drill(self) -> None:
         if not self.local.in_drill:
             raise _no_drill()
@@ -197,6 +242,17 @@ class DrillOperations(Operations):
         self._require_drill()
         with self.local.change(settle=False) as world:
             yield world, _rehearsal(world)
+
+
+def _known_cause(plan: Plan, typed: str) -> tuple[str, list[Scope]]:
+    """A cause's own name, and where such a one can lie."""
+    if typed.lower() == NO_CAUSE:
+        return NO_CAUSE, []
+    if (setting := typed.lower().replace("_", "-").replace("roce-", "roce_")) in SETTINGS:
+        return setting, ["node"]
+    own = {planned.fault.name.lower(): planned.fault for planned in plan.faults}
+    fault = own.get(typed.lower()) or injection.find_fault(typed)
+    return fault.name, [variant.at for variant in fault.variant]
 
 
 def _wind_up(local: Session, world: Simulation) -> None:
@@ -270,6 +326,7 @@ def _refuse_runbook(rehearsal: Rehearsal, doing: str) -> None:
 def _status(world: Simulation, rehearsal: Rehearsal) -> DrillStatus:
     plan, scenario = rehearsal.plan, rehearsal.plan.scenario
     is_paged = rehearsal.mode != "live" or staging.page_of(world, rehearsal) is not None
+    is_paged = is_paged or world.now_us >= staging.latest_page_us(rehearsal)
     real_tools = monitor(world).real_tools
     is_told = rehearsal.mode != "runbook" and (rehearsal.is_named or is_paged)
     return DrillStatus(
@@ -284,6 +341,7 @@ def _status(world: Simulation, rehearsal: Rehearsal) -> DrillStatus:
             Firing(
                 name=alert.name,
                 severity=alert.severity,
+                node=None if alert.job else plan.name_of(alert.node),
                 device=None if real_tools else alert.device,
                 job=None if real_tools else alert.job,
                 summary=alert.summary,
@@ -294,4 +352,6 @@ def _status(world: Simulation, rehearsal: Rehearsal) -> DrillStatus:
         hints=list(scenario.hints[: rehearsal.hints_taken]),
         hints_left=len(scenario.hints) - rehearsal.hints_taken,
         answer=rehearsal.answer,
+        answers=rehearsal.answers,
+        node_count=world.node_count,
     )

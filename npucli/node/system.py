@@ -18,7 +18,7 @@ SERVICES = {
     "sshd": "OpenSSH server daemon",
 }
 # Without one of these, the scheduler cannot start a job on the node.
-_FOR_JOBS = ("containerd", "device-plugin", "kubelet")
+FOR_JOBS = ("containerd", "device-plugin", "kubelet")
 KERNEL = "5.10.0-136.12.0.86.oe2203sp1"
 NEWER_KERNEL = "5.10.0-136.108.0.188.oe2203sp1"
 
@@ -48,4 +48,4 @@ class System(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def missing_for_jobs(self) -> str | None:
-        return next((unit for unit in self.stopped if unit in _FOR_JOBS), None)
+        return next((unit for unit in self.stopped if unit in FOR_JOBS), None)

@@ -11,7 +11,7 @@ from npucli.catalog.faults import Fault, Variant, lacks, load_fault
 from npucli.catalog.runtime_codes import DRV_INTERNAL_ERROR
 from npucli.catalog.servers import Definition
 from npucli.catalog.shipped import is_path, shipped_names
-from npucli.catalog.topology import Place
+from npucli.catalog.topology import Place, Topology
 from npucli.driver import defects
 from npucli.errors import BadInput, NotFound, NotReady, suggest
 from npucli.node.node import Node
@@ -183,7 +183,7 @@ def arm(world: World, node: Node, fault: Fault, device: int, how: Injection) -> 
         kind=fault.name,
         variant=variant,
         device=device,
-        place=named or place_above(world, node, variant),
+        place=named or place_above(world.topology, world.node_count, node.number, variant),
         count=how.count or variant.count,
         permanent=how.permanent,
         address=how.address,
@@ -198,16 +198,16 @@ def arm(world: World, node: Node, fault: Fault, device: int, how: Injection) -> 
     return cause
 
 
-def place_above(world: World, node: Node, variant: Variant) -> Place | None:
+def place_above(topology: Topology, node_count: int, node: int, variant: Variant) -> Place | None:
     """Where a fault lies that is aimed at a node."""
     if variant.at == "leaf" or variant.at == "rack":
-        return world.topology.place_of(variant.at, node.number)
+        return topology.place_of(variant.at, node)
     if variant.at != "spine":
         return fabric.STORAGE if variant.at == "storage" else None
-    if not (spines := world.topology.count("spine", world.node_count)):
+    if not (spines := topology.count("spine", node_count)):
         message = "This world has one leaf, and so no spine."
         raise BadInput("impossible_fault", message, "Make a larger one: `npu init --nodes 8`.")
-    return Place("spine", node.number % spines)
+    return Place("spine", node % spines)
 
 
 def require_effect(node: Node, cause: Cause) -> None:

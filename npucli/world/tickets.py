@@ -165,6 +165,13 @@ def retry_waiting(world: World) -> None:
             _schedule(world, own, world.now_us)
 
 
+def stop_visits(world: World) -> None:
+    """No technician comes for the tickets that wait. Work that has begun goes on."""
+    for own in all_tickets(world):
+        if own.state in ("open", "waiting"):
+            _schedule(world, own, None)
+
+
 def _visit(world: World, own: Ticket) -> None:
     needed = _each_part_once(world, mending.inspect(world, own.where, own.devices))
     if own.visited_us is None:

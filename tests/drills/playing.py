@@ -4,7 +4,6 @@ from functools import cache
 
 from npucli.catalog.shipped import shipped_names
 from npucli.drills.scenario.plan import Drill
-from npucli.drills.scenario.solution import right_answer
 
 NAMES = shipped_names("drills")
 
@@ -18,7 +17,7 @@ def start(npu, name, seed=0, options="--virtual"):
     """Start a drill, and give what the trainee has to find out, for use in commands."""
     npu.ok(f"drill start {name} --seed {seed} {options}")
     plan = plan_of(name, seed)
-    device = plan.faults[0].device if name == "false-alarm" else right_answer(plan).device
+    device = plan.fault_meant(None).device
     hit = next(job for job in plan.jobs if device in job.devices)
     healthy = next(job for job in plan.jobs if job is not hit)
     taken = {d for job in plan.jobs for d in job.devices}

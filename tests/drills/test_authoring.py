@@ -239,14 +239,13 @@ def test_every_event_gives_a_drill_that_can_be_won(blank):
             assert blank.json("drill validate one.toml --seeds 1")["passed"], event.name
 
 
-def test_the_manual_explains_every_key():
+def test_a_new_file_explains_every_key(blank, tmp_path):
     from npucli.drills.scenario import schema
 
-    manual = "".join(
-        (ROOT / "docs" / f"{page}.md").read_text() for page in ("drills", "kubernetes")
-    )
+    blank.ok("drill new", path := tmp_path / "mine.toml")
+    manual = path.read_text() + (ROOT / "docs" / "kubernetes.md").read_text()
     tables = ("Scenario", "Site", "JobEntry", "FaultEntry", "Grading", "Condition", "Step")
-    tables += ("Kubernetes",)
+    tables += ("Kubernetes", "Tickets")
     fields = {name for table in tables for name in getattr(schema, table).__struct_fields__}
     keys = {name.removesuffix("_us").removesuffix("_bytes") for name in fields}
     words = {*keys, *schema.Action.__args__, *schema.Evidence.__args__, *schema.EndState.__args__}

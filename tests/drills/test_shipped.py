@@ -6,11 +6,10 @@ from functools import partial
 import pytest
 
 from npucli.drills.runbook import runner
-from npucli.drills.scenario.solution import command_of, right_answer
+from npucli.drills.scenario.solution import command_of
 from npucli.errors import NpuError
 from npucli.units import DAY
 from tests.drills.playing import NAMES, check, plan_of, start
-from tests.support import ROOT
 
 SEEDS = [pytest.param([0], id="one"), pytest.param(range(1, 10), id="more", marks=pytest.mark.slow)]
 # The one drill in which a blind remedy is the cure.
@@ -95,14 +94,12 @@ def test_the_list_goes_from_easy_to_hard_and_names_sources(blank):
     assert levels == sorted(levels, key=["easy", "medium", "hard"].index)
     assert set(levels) == {"easy", "medium", "hard"}
     assert all(drill["source"] for drill in drills)
-    manual = (ROOT / "docs" / "drills.md").read_text()
-    assert [name for name in NAMES if f"| `{name}` |" not in manual] == []
 
 
 def test_the_seed_varies_the_device_the_cards_the_timing_and_the_decoys():
     plans = [plan_of("fan-failure", seed) for seed in range(10)]
     for aspect in (
-        lambda plan: right_answer(plan).device,
+        lambda plan: plan.fault_meant(None).device,
         lambda plan: tuple(slot.card for slot in plan.definition.slots),
         lambda plan: (plan.calm_us, plan.faults[0].how.after_us),
         lambda plan: tuple(fault.device for fault in plan.faults if fault.decoy),

@@ -10,16 +10,24 @@ from npucli.cli.options import Number
 from npucli.cli.outputs import Output
 from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
-from npucli.text import plain, ranges
+from npucli.text import plain
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from npucli.drills.debrief.report import Debrief, ScriptRun
+    from npucli.drills.debrief.spread import Spread
 
 SEED = Number(0, 1 << 62)
 _MOST_DEEDS = 40
 _MOST_OUTPUT_LINES = 12
+# By its role in a failure, a node's mark and its style.
+_MARKS = {
+    "cause": ("X", "bold red"),
+    "under": ("x", "red"),
+    "job": ("!", "yellow"),
+    "well": (".", "green"),
+}
 
 html_option = click.option(
     "--html", type=Output(Kind.DEBRIEF_PAGE), metavar="FILE", help="Write the debrief as a page."
@@ -48,14 +56,19 @@ def last_words(run: "ScriptRun") -> str:
 def _draw_debrief(result: "Debrief") -> None:
     from npucli.cli.render import draw, paragraph, status, table
     from npucli.cli.styled import Styled
-    from npucli.drills.debrief.report_text import cause_name, hint_cost, offset
+    from npucli.drills.debrief.report_text import (
+        cause_end,
+        cause_name,
+        cause_place,
+        hint_cost,
+        offset,
+    )
 
     causes = [
         (
             offset(c.offset_s),
-            "never" if c.ended_offset_s is None else offset(c.ended_offset_s),
-            c.device,
-            c.card,
+            cause_end(c),
+            cause_place(c) + ("" if c.card is None else f", card {c.card}"),
             Styled((plain(f"{cause_name(c)}, a decoy"), "dim"))
             if c.decoy
             else Styled((plain(cause_name(c)), "bold"), plain(f". {c.effect}")),
@@ -77,7 +90,8 @@ def _draw_debrief(result: "Debrief") -> None:
     heading = f"\nDrill {result.name}, seed {result.seed}. Simulated times count from the page."
     draw(
         Styled((plain(result.title), "bold"), heading),
-        table([">Struck", ">Ended", ">Device", ">Card", "~What really happened"], causes),
+        table([">Struck", ">Ended", "~Where", "~What really happened"], causes),
+        *(_spread(result.spread) if result.spread else []),
         _deeds(result),
         *([last_words(worst[-1])] if worst and (worst[-1].exit_code or not result.passed) else []),
         *([table(["A good solution", "~Why"], steps)] if steps else []),
@@ -87,10 +101,38 @@ def _draw_debrief(result: "Debrief") -> None:
     )
 
 
+def _spread(spread: "Spread") -> "list[RenderableType]":
+    """A row for each leaf with a mark for each node, and then the failure's steps."""
+    from itertools import groupby
+
+    from npucli.cli.render import table
+    from npucli.cli.styled import Styled
+    from npucli.drills.debrief.report_text import ROLES, offset
+
+    def named(places: list[str]) -> Styled:
+        return Styled(*((f"X {p} ", "bold red") if p in spread.faulty else f"{p} " for p in places))
+
+    shared = [*spread.spines, *(place for place in spread.faulty if place.startswith("storage"))]
+    rows = [(named([place]), Styled(""), Styled("")) for place in shared]
+    for leaf, group in groupby(spread.nodes, lambda node: node.leaf):
+        nodes = list(group)
+        marks = ((f"{_MARKS[n.role][0]} {plain(n.name)}  ", _MARKS[n.role][1]) for n in nodes)
+        racks = list(dict.fromkeys(node.rack for node in nodes))
+        rows.append((named([leaf]), named(racks), Styled(*marks)))
+    roles = {node.role for node in spread.nodes} | {"cause"}
+    key = ", ".join(f"{_MARKS[role][0]} {told}" for role, told in ROLES.items() if role in roles)
+    waves = [(offset(wave.offset_s), wave.where, wave.what) for wave in spread.waves]
+    return [
+        table(["Switch", "Rack", "~Nodes"], rows),
+        Styled((key, "dim")),
+        table([">Time", "~Where", "~How it spread"], waves),
+    ]
+
+
 def _deeds(result: "Debrief") -> "RenderableType":
     from npucli.cli.render import table
     from npucli.cli.styled import Styled
-    from npucli.drills.debrief.report_text import counted, deeds, offset
+    from npucli.drills.debrief.report_text import counted, deeds, offset, place
 
     done = deeds(result)
     is_team = any(deed.actor for deed in done)
@@ -98,12 +140,12 @@ def _deeds(result: "Debrief") -> "RenderableType":
         [
             offset(deed.offset_s),
             *[deed.actor] * is_team,
-            ranges(deed.devices),
+            place(deed),
             Styled((plain(counted(deed)), "dim" if deed.lane == "look" else "")),
         ]
         for deed in done[:_MOST_DEEDS]
     ]
     if len(done) > _MOST_DEEDS:
         rows.append([*[""] * (2 + is_team), f"and {len(done) - _MOST_DEEDS} more: see --html"])
-    headers = [">Time", *["Who"] * is_team, "Device", "~What was done"]
+    headers = [">Time", *["Who"] * is_team, "~Where", "~What was done"]
     return table(headers, rows) if rows else "Nothing was done."

@@ -2,7 +2,7 @@
 
 import secrets
 from contextlib import suppress
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -10,17 +10,19 @@ from npucli.catalog.shipped import KUBERNETES_DRILLS, shipped_names
 from npucli.cli.base import App, command, group
 from npucli.cli.drills import authoring, example, runbook
 from npucli.cli.drills.common import SEED, drill_names, html_option, show_debrief
-from npucli.cli.options import DURATION, device_option
+from npucli.cli.options import DURATION, device_option, place_options
 from npucli.errors import NotFound, StateError
 from npucli.server import Which
 from npucli.text import plain
 
 if TYPE_CHECKING:
-    from npucli.drills.operations import DrillOperations, DrillStatus
+    from npucli.drills.operations import DrillOperations, DrillStatus, Firing
 
 # Too many for a trainee to try them all against what the server shows. JSON keeps each exact.
 _RANDOM_SEEDS = 10**15
 _LOOKS = "npu info, npu errors, npu job list, npu smi info"
+_CLUSTER_LOOKS = "npu nodes, npu fabric, npu job list, npu job logs NAME, npu info --node NAME"
+_MOST_ALIKE = 3
 _REAL_LOOKS = "npu shell, and there npu-smi info, dmesg, ls /var/log/jobs"
 
 
@@ -53,32 +55,29 @@ def list_(app: App) -> None:
     from npucli.drills.scenario.plan import Drill
     from npucli.drills.scenario.schema import Difficulty
 
-    found = [Drill.load(name).scenario for name in shipped_names("drills")]
-    in_pods = [Drill.load(name).scenario for name in shipped_names(KUBERNETES_DRILLS)]
-    groups = {"drills": found, "kubernetes_drills": in_pods}
-    for scenarios in groups.values():
-        scenarios.sort(key=lambda scenario: get_args(Difficulty).index(scenario.difficulty))
+    def rows(folder: str) -> list[dict[str, Any]]:
+        drills = [Drill.load(name) for name in shipped_names(folder)]
+        drills.sort(key=lambda d: (get_args(Difficulty).index(d.scenario.difficulty), d.node_count))
+        keys = ("name", "difficulty", "title", "source")
+        return [{k: getattr(d.scenario, k) for k in keys} | {"nodes": d.node_count} for d in drills]
+
+    groups = {"drills": rows("drills"), "kubernetes_drills": rows(KUBERNETES_DRILLS)}
 
     def render(_: object) -> None:
         from npucli.cli.render import draw, table
 
+        titled = zip(("Drill", "With --kubernetes"), groups.values(), strict=True)
         draw(
             *(
                 table(
-                    [title, "Level", "~Incident"], [(s.name, s.difficulty, s.title) for s in some]
+                    [title, "Level", ">Nodes", "~Incident"],
+                    [(d["name"], d["difficulty"], d["nodes"], d["title"]) for d in some],
                 )
-                for title, some in (("Drill", found), ("With --kubernetes", in_pods))
+                for title, some in titled
             )
         )
 
-    keys = ("name", "difficulty", "title", "source")
-    app.show(
-        {
-            title: [{key: getattr(s, key) for key in keys} for s in some]
-            for title, some in groups.items()
-        },
-        render,
-    )
+    app.show(groups, render)
 
 
 @command(drill)
@@ -147,7 +146,7 @@ def start(
 
 
 def _drawn_drill(seed: int) -> str:
-    from npucli.drills.scenario.plan import shuffled
+    from npucli.drills.scenario.layout import shuffled
 
     return shuffled(shipped_names("drills"), seed, "drill")[0]
 
@@ -158,28 +157,48 @@ def _last_drill(app: App) -> str | None:
     return None
 
 
+def _alert_rows(alerts: "list[Firing]") -> list[tuple[str, ...]]:
+    """A storm of one alert is told by its first few."""
+    from npucli.nodesets import compress
+
+    rows: list[tuple[str, ...]] = []
+    for name in dict.fromkeys(alert.name for alert in alerts):
+        alike = [alert for alert in alerts if alert.name == name]
+        shown = alike if len(alike) <= _MOST_ALIKE + 1 else alike[:_MOST_ALIKE]
+        rows += [(a.since[11:19], a.name, a.severity, a.summary) for a in shown]
+        if rest := alike[len(shown) :]:
+            nodes = compress(dict.fromkeys(alert.node for alert in rest if alert.node))
+            rows.append(("", "", "", f"and {len(rest)} more" + f" on {nodes}" * bool(nodes)))
+    return rows
+
+
 def _draw_status(status: "DrillStatus") -> None:
     from npucli.cli.render import draw, fields, paragraph, table
 
     name = f"Drill {status.name}" if status.name else "A drill"
     seed = "" if status.seed is None else f", seed {status.seed}"
     heading = f"{name}{seed}. It is {status.time[11:19]} in simulated time."
-    rows = [(a.since[11:19], a.name, a.severity, a.summary) for a in status.alerts]
+    rows, is_cluster = _alert_rows(status.alerts), status.node_count > 1
     parts = [
         heading,
         *([paragraph(status.briefing)] if status.briefing else []),
         table(["Since", "Alert", "Severity", "~Summary"], rows) if rows else "No alert is firing.",
         *(paragraph(f"Hint {number}: {text}") for number, text in enumerate(status.hints, 1)),
     ]
-    if status.answer:
-        parts.append(f"Your answer: {status.answer}.")
+    if status.answers:
+        parts.append(plain(f"Your answer: {' and '.join(map(str, status.answers))}."))
+    looks = _CLUSTER_LOOKS if is_cluster else _LOOKS
+    if status.real_tools:
+        looks = _REAL_LOOKS + ", ssh NODE" * is_cluster
+    where = "--node NAME (or --switch, --rack)" if is_cluster else "-i N"
     is_live = status.mode == "live"
     passing = [("Let time pass", "npu clock advance 5m")] * (not is_live)
     steps = [
-        ("Look", _REAL_LOOKS if status.real_tools else _LOOKS),
+        ("Look", looks),
+        ("Call a technician", f"npu ticket open {where} TEXT"),
         *passing,
         *[("Get help", f"npu drill hint ({status.hints_left} left)")] * bool(status.hints_left),
-        ("Name the cause", "npu drill answer --cause KIND -i N"),
+        ("Name the cause", f"npu drill answer --cause KIND {where}"),
         ("Finish", "npu drill check" + " (with tokens, the director does)" * is_live),
     ]
     draw(*parts, fields(steps))
@@ -214,21 +233,43 @@ def hint(app: App) -> None:
 
 @command(drill)
 @click.option(
-    "--cause",
-    required=True,
-    metavar="KIND",
-    help="A kind from `npu inject --list`, an event id, or none.",
+    "--cause", metavar="KIND", help="A kind from `npu inject --list`, an event id, or none."
+)
+@click.option(
+    "--setting",
+    metavar="NAME",
+    help="Or what is set wrong: a port's setting such as tls, rank-table or toolkit-version.",
 )
 @device_option("unset", one=True)
-def answer(app: App, cause: str, devices: Which | tuple[()]) -> None:
-    """Name the cause and its device. The last answer counts, and is marked at the end.
+@place_options
+@click.option("--also", is_flag=True, help="Add it to the causes that you have named.")
+def answer(
+    app: App,
+    cause: str | None,
+    setting: str | None,
+    devices: Which | tuple[()],
+    place: str | None,
+    also: bool,
+) -> None:
+    """Name the cause, and its device, node, switch or rack. It is marked at the end.
+
+    A new answer replaces the earlier ones, unless it has --also.
 
     Examples:
         npu drill answer --cause aicore-timeout -i 3
+        npu drill answer --cause switch-down --switch leaf-1
+        npu drill answer --setting tls --node node-2 --also
         npu drill answer --cause none
     """
-    given = _drills(app).answer(cause, None if isinstance(devices, tuple) else devices)
-    app.show(given, lambda _: click.echo(plain(f"Noted: {given}.")))
+    from npucli.drills.scenario.answers import SETTINGS
+
+    if (cause is None) == (setting is None):
+        raise click.UsageError("Give --cause or --setting.")
+    if setting is not None:
+        cause = click.Choice(SETTINGS, case_sensitive=False).convert(setting.strip(), None, None)
+    device = None if isinstance(devices, tuple) else devices
+    given = _drills(app).answer(cause or "", device, place=place, also=also)
+    app.show(given, lambda _: click.echo(plain(f"Noted{' as well' * also}: {given}.")))
 
 
 @command(drill)

@@ -2,18 +2,22 @@
 
 from pathlib import Path
 
-from npucli.drills.debrief import plots, report_text
+from npucli.drills.debrief import cluster_map, plots, report_text
 from npucli.drills.debrief.report import Debrief
 from npucli.drills.grading.criteria import rounded
 from npucli.host.pages import render_page
-from npucli.text import ranges
 from npucli.units import SECOND
 
 
 def render(result: Debrief) -> bytes:
     template = Path(__file__).with_name("page.html")
     return render_page(
-        template, result=result, plots=plots, words=report_text, ranges=ranges, took=_took
+        template,
+        result=result,
+        plots=plots,
+        words=report_text,
+        cluster_map=cluster_map.draw,
+        took=_took,
     )
 
 

@@ -9,7 +9,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from npucli.drills.debrief.report import Debrief, Moment, Stretch
-from npucli.drills.debrief.report_text import cause_name, deeds, offset
+from npucli.drills.debrief.report_text import cause_name, cause_place, deeds, offset
 from npucli.text import plain
 
 _TICKS_S = (10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
@@ -50,7 +50,7 @@ def _axis(result: Debrief, left: int, right: int) -> Axis:
     return Axis(min(times), max(times), left, right)
 
 
-def _picture(width: int, height: int, label: str, marks: list[str]) -> str:
+def picture(width: int, height: int, label: str, marks: list[str]) -> str:
     box = f'viewBox="0 0 {width} {height}"'
     return f'<svg {box} role="img" aria-label="{label}">{"".join(marks)}</svg>'
 
@@ -64,7 +64,7 @@ def overview(result: Debrief) -> str:
     width, marks = 1100, list[str]()
     axis = _axis(result, 140, width - 4)
     lanes = [
-        (f"device {cause.device}", [_bar(axis, cause.offset_s, end_s, look, label)])
+        (cause_place(cause).replace(" of ", ", "), [_bar(axis, cause.offset_s, end_s, look, label)])
         for cause in result.causes[:_MOST_LANES]
         for end_s in [axis.last_s if cause.ended_offset_s is None else cause.ended_offset_s]
         for look in ["decoy" if cause.decoy else "fault"]
@@ -80,7 +80,7 @@ def overview(result: Debrief) -> str:
         marks.append(f'<g transform="translate(0 {number * _LANE})">{label}{"".join(drawn)}</g>')
     page = f'<path class="rule" d="M{axis.x(0)} 0V{bottom + 2}"/>'
     marks = [page, *marks, *axis.labels(bottom + 15, 12)]
-    return _picture(width, bottom + 20, "Faults, actions and jobs over time", marks)
+    return picture(width, bottom + 20, "Faults, actions and jobs over time", marks)
 
 
 def _bar(axis: Axis, start_s: float, end_s: float, look: str, label: str) -> str:
@@ -122,10 +122,14 @@ def _markers(axis: Axis, actions: list[Moment]) -> Iterator[str]:
 def sensors(result: Debrief) -> str:
     """Each reading of every device, with those of the faulty ones in colour."""
     causes = [cause for cause in result.causes if not cause.decoy] or result.causes[:1]
-    devices = dict.fromkeys(cause.device for cause in causes)
+    devices = dict.fromkeys(
+        c.device for c in causes if c.device is not None and c.node == result.sensors_node
+    )
     looks = {device: f"c{number % _COLOURS}" for number, device in enumerate(devices)}
     keys = [(look, f"device {device}") for device, look in looks.items()]
-    keys += [("other", "other devices")] * (len(looks) < len(result.sensors))
+    keys += [("other", "other devices" if looks else "devices")] * (
+        len(looks) < len(result.sensors)
+    )
     keys += [("strike", "a fault strikes"), ("deed", "an action")]
     legend = "".join(f'<span class="key {look}">{label}</span>' for look, label in keys)
     rules = [(cause.offset_s, "strike") for cause in causes]
@@ -169,4 +173,4 @@ def _plot(
             path += "" if reading is None else f"{pen}{axis.x(time_s)} {y(reading)}"
             pen = "M" if reading is None else "L"
         marks.append(f'<path class="line {looks.get(readings.device, "other")}" d="{path}"/>')
-    return _picture(width, height, title, marks)
+    return picture(width, height, title, marks)

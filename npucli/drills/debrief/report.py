@@ -1,24 +1,27 @@
 """The debrief: the grade, what really happened, what was done, and a good solution."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from npucli.drills.debrief.spread import Spread, spread_of
 from npucli.drills.grading.criteria import HINT_POINTS, Criterion
 from npucli.drills.grading.grader import Grader
-from npucli.drills.grading.timeline import trouble
+from npucli.drills.grading.timeline import Truth, trouble
 from npucli.drills.scenario import solution
 from npucli.drills.scenario.staging import Rehearsal
 from npucli.node.node import Node
 from npucli.server import events
 from npucli.sip.events import Raised, Recovered
+from npucli.store.documents import WORLD
 from npucli.store.journal import Entry
 from npucli.text import ranges
 from npucli.units import MINUTE, SECOND, format_time
 from npucli.world.events import AlertFired, AlertResolved, Armed, CauseEvent, JobLine, Made
-from npucli.world.monitor import Course
+from npucli.world.monitor import Course, Read
 from npucli.world.simulation import Simulation
 
 Lane = Literal["cause", "symptom", "action", "look"]
@@ -30,8 +33,8 @@ _MOST_SAMPLES = 400
 _HEAT_SAMPLES = 80
 _MARGIN_US = 5 * MINUTE
 _ENDING = (
-    events.Drained,
-    events.PoweredOff,
+    events.WorkedOn,
+    events.PodEvicted,
     events.JobKilled,
     events.JobRestarted,
     events.Rebooted,
@@ -46,6 +49,8 @@ class Moment(Struct, frozen=True, kw_only=True):
     offset_s: float
     lane: Lane
     actor: str | None
+    # Empty on a lone server.
+    nodes: list[str] = []
     devices: list[int]
     message: str
     # It came so many times, from this one on.
@@ -57,13 +62,17 @@ class Moment(Struct, frozen=True, kw_only=True):
 class CauseTold(Struct, frozen=True, kw_only=True):
     kind: str
     variant: str
-    device: int
-    card: int
+    # Those that say where it lies. A lone server is not named.
+    node: str | None = None
+    place: str | None = None
+    device: int | None
+    card: int | None
     decoy: bool
     # What such a fault does. Empty for one that was injected during the drill.
     effect: str
     offset_s: float
     ended_offset_s: float | None
+    has_ticket: bool = False
 
 
 class SolutionStep(Struct, frozen=True):
@@ -134,8 +143,11 @@ class Debrief(Struct, frozen=True, kw_only=True):
     pages: list[Page] = []
     # The commands that we do not simulate.
     unsimulated: list[str] = []
+    # Those of one node, which a cluster names.
+    sensors_node: str | None = None
     sensors: list[Readings]
     jobs: list[JobCourse]
+    spread: Spread | None = None
 
 
 def conclude(world: Simulation, rehearsal: Rehearsal) -> Debrief:
@@ -147,20 +159,7 @@ def conclude(world: Simulation, rehearsal: Rehearsal) -> Debrief:
     def since_page(time_us: int | None) -> float | None:
         return None if time_us is None else max(0.0, _offset(grader, time_us))
 
-    effects = {(f.fault.name, v.name): v.symptom for f in plan.faults for v in f.fault.variant}
-    causes = [
-        CauseTold(
-            kind=truth.kind,
-            variant=truth.variant,
-            device=truth.device,
-            card=world.node(truth.node).definition.slots[truth.device].card,
-            decoy=truth.decoy,
-            effect=effects.get((truth.kind, truth.variant), ""),
-            offset_s=_offset(grader, truth.struck_us),
-            ended_offset_s=None if truth.ended_us is None else _offset(grader, truth.ended_us),
-        )
-        for truth in timeline.truths
-    ]
+    causes = [_cause(grader, truth) for truth in timeline.truths]
     span, node = _span(grader), world.node(grader.suspects[0].node if grader.suspects else 0)
     return Debrief(
         name=plan.scenario.name,
@@ -192,8 +191,28 @@ def conclude(world: Simulation, rehearsal: Rehearsal) -> Debrief:
             if (call := entry.read(events.WebhookCalled))
         ][:_MOST_MOMENTS],
         unsimulated=timeline.unsimulated(),
+        spread=spread_of(grader, partial(_offset, grader)),
+        sensors_node=plan.name_of(node.number),
         sensors=[_readings(grader, node, slot.id, span) for slot in node.definition.slots],
         jobs=[_course(grader, job.name, span) for job in plan.jobs],
+    )
+
+
+def _cause(grader: Grader, truth: Truth) -> CauseTold:
+    planned, is_local = grader.plan.by_cause().get((truth.node, truth.number)), truth.at == "device"
+    slot = grader.world.node(truth.node).definition.slots[truth.device]
+    return CauseTold(
+        kind=truth.kind,
+        variant=truth.variant,
+        node=None if truth.place else grader.plan.name_of(truth.node),
+        place=truth.place,
+        device=slot.id if is_local else None,
+        card=slot.card if is_local else None,
+        decoy=truth.decoy,
+        effect=planned.variant.symptom if planned else "",
+        offset_s=_offset(grader, truth.struck_us),
+        ended_offset_s=None if truth.ended_us is None else _offset(grader, truth.ended_us),
+        has_ticket=bool(truth.tickets),
     )
 
 
@@ -208,7 +227,7 @@ def _span(grader: Grader) -> range:
     return range(start_us, min(grader.hold_from_us + after_us, grader.world.now_us))
 
 
-def _told(entry: Entry, commanded: set[int]) -> tuple[Lane, str] | None:
+def _told(entry: Entry, commanded: set[int], is_cluster: bool) -> tuple[Lane, str] | None:
     """`commanded` are the times of the commands that end jobs."""
     if entry.kind == "cause":
         return None if entry.is_a(Armed) and not entry.actor else ("cause", entry.message)
@@ -217,6 +236,13 @@ def _told(entry: Entry, commanded: set[int]) -> tuple[Lane, str] | None:
         # The reason that `npu isolate` gives by default says nothing here.
         message = entry.message.removesuffix(": an operator isolated it")
         return None if is_idle else ("action", message)
+    if (
+        is_cluster
+        and (alert := entry.read(AlertFired) or entry.read(AlertResolved))
+        and not alert.job
+    ):
+        # Without the chip's name, a storm is told as one.
+        return "symptom", f"{alert.alert} {'resolved' if entry.is_a(AlertResolved) else 'fired'}"
     if not (line := entry.read(JobLine)):
         return "symptom", entry.message
     if line.ended == "killed" and entry.time_us not in commanded:
@@ -241,41 +267,62 @@ def _is_decoy(grader: Grader, entry: Entry) -> bool:
 
 
 def _moments(grader: Grader) -> Iterator[tuple[tuple[int, int], Moment]]:
-    def moment(
-        time_us: int, lane: Lane, actor: str | None, devices: tuple[int, ...], message: str
-    ) -> Moment:
+    world = grader.world
+    names = [row.name for row in world.rows()] if world.node_count > 1 else []
+
+    def moment(source: Entry | Read, lane: Lane, nodes: Sequence[int], message: str) -> Moment:
         return Moment(
-            time=format_time(time_us),
-            offset_s=_offset(grader, time_us),
+            time=format_time(source.time_us),
+            offset_s=_offset(grader, source.time_us),
             lane=lane,
-            actor=actor,
-            devices=list(devices),
+            actor=source.actor,
+            nodes=[names[node] for node in nodes if names and node != WORLD],
+            devices=list(source.devices or ()),
             message=message,
         )
 
     since_us = min(grader.rehearsal.begins_us, grader.rehearsal.staged_us + 1)
     commanded = {entry.time_us for entry in grader.timeline.commands if entry.is_a(*_ENDING)}
     for entry in grader.timeline.entries:
-        if entry.time_us >= since_us and (said := _told(entry, commanded)):
-            told = moment(entry.time_us, said[0], entry.actor, entry.devices, said[1])
+        if entry.time_us >= since_us and (said := _told(entry, commanded, bool(names))):
+            told = moment(entry, said[0], [entry.node], said[1])
+            if (cause := entry.read(CauseEvent)) and cause.at != "device":
+                told = replace(told, nodes=[] if cause.place else told.nodes, devices=[])
             yield (entry.number, 0), replace(told, decoy=_is_decoy(grader, entry))
     for read in grader.timeline.reads:
-        told = moment(
-            read.time_us, "look", read.actor, read.devices or (), f"read {read.operation}"
+        yield (
+            (read.after_entry, 1),
+            moment(read, "look", read.nodes or (), f"read {read.operation}"),
         )
-        yield (read.after_entry, 1), told
+
+
+def joined(first: Moment, later: Moment) -> Moment:
+    nodes = list(dict.fromkeys([*first.nodes, *later.nodes]))
+    devices = sorted({*first.devices, *later.devices})
+    return replace(first, nodes=nodes, devices=devices, count=first.count + 1)
 
 
 def _timeline(grader: Grader) -> list[Moment]:
-    """What repeats between two actions is told once, with its count."""
+    """What repeats between two actions is told once, with its count; in a cluster, wherever."""
     timeline: list[Moment] = []
-    since_action: dict[tuple[str | None, str, str], int] = {}
+    since_action: dict[tuple[object, ...], int] = {}
     for _, moment in sorted(_moments(grader), key=lambda pair: pair[0]):
-        key = moment.actor, ranges(moment.devices), moment.message
-        if moment.lane == "action":
+        is_storm = moment.nodes and moment.lane == "symptom"
+        key = (
+            moment.actor,
+            moment.message,
+            moment.decoy,
+            None if is_storm else ranges(moment.devices),
+        )
+        # One command for several nodes has an entry on each.
+        is_same = timeline and (timeline[-1].time, timeline[-1].message) == (
+            moment.time,
+            moment.message,
+        )
+        if moment.lane == "action" and not (is_same and moment.nodes):
             since_action.clear()
         if (place := since_action.get(key)) is not None:
-            timeline[place] = replace(timeline[place], count=timeline[place].count + 1)
+            timeline[place] = joined(timeline[place], moment)
         else:
             since_action[key] = len(timeline)
             timeline.append(moment)
@@ -285,7 +332,9 @@ def _timeline(grader: Grader) -> list[Moment]:
     ranked = sorted(range(len(timeline)), key=lambda n: _WEIGHT.index(timeline[n].lane))
     kept = [timeline[n] for n in sorted(ranked[:_MOST_MOMENTS])]
     message = f"{len(timeline) - _MOST_MOMENTS} more entries are left out"
-    last = replace(timeline[-1], lane="symptom", actor=None, devices=[], message=message, count=1)
+    last = replace(
+        timeline[-1], lane="symptom", actor=None, nodes=[], devices=[], message=message, count=1
+    )
     return [*kept, last]
 
 

@@ -1,12 +1,23 @@
 """How a debrief is put into words, the same in a terminal and on the page."""
 
+from functools import reduce
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from npucli.drills.debrief.report import CauseTold, Debrief, Moment
+from npucli.drills.debrief.report import CauseTold, Debrief, Moment, joined
+from npucli.drills.debrief.spread import NodeTold, Role
 from npucli.drills.grading.criteria import HINT_POINTS
+from npucli.nodesets import compress
 from npucli.sip import decoding
+from npucli.text import ranges
+
+ROLES: dict[Role, str] = {
+    "cause": "the cause",
+    "under": "under the cause",
+    "job": "sound, but its job was hurt",
+    "well": "not hit",
+}
 
 
 def offset(seconds: float) -> str:
@@ -21,8 +32,32 @@ def cause_name(cause: CauseTold) -> str:
     return f"{cause.kind} ({event.name if event else cause.variant})"
 
 
+def cause_place(cause: CauseTold) -> str:
+    device = None if cause.device is None else f"device {cause.device}"
+    return cause.place or " of ".join(filter(None, [device, cause.node])) or "the server"
+
+
+def cause_end(cause: CauseTold) -> str:
+    if cause.ended_offset_s is None:
+        return "has its ticket" if cause.has_ticket else "never"
+    return offset(cause.ended_offset_s)
+
+
+def place(moment: Moment) -> str:
+    """Such as "node-[0-3] device 2"."""
+    devices = f"device {ranges(moment.devices)}" * bool(moment.devices)
+    return f"{compress(sorted(moment.nodes, key=lambda n: (len(n), n)))} {devices}".strip()
+
+
+def fate(node: NodeTold) -> str:
+    """What a node ran, and how it was left."""
+    before, after = (", ".join(jobs) or "idle" for jobs in (node.jobs_before, node.jobs_after))
+    after = "out" if node.left_out_of_service and not node.jobs_after else after
+    return before if before == after else f"{before} → {after}"
+
+
 def counted(moment: Moment) -> str:
-    times = f" ({moment.count} times)" * (moment.count > 1)
+    times = f" ({moment.count} times)" * (moment.count > max(1, len(moment.nodes)))
     return f"{moment.message}{times}" + " (a decoy)" * moment.decoy
 
 
@@ -38,8 +73,7 @@ def deeds(result: Debrief) -> list[Moment]:
         moments = list(group)
         if lane == "look" and len(moments) > 1:
             what = dict.fromkeys(moment.message.removeprefix("read ") for moment in moments)
-            devices = sorted({device for moment in moments for device in moment.devices})
             message = f"read {', '.join(what)}"
-            moments = [replace(moments[0], devices=devices, message=message, count=1)]
+            moments = [replace(reduce(joined, moments), message=message, count=1)]
         told += moments
     return told

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from npucli.drills.grading.timeline import Timeline
-from npucli.drills.scenario.plan import Plan, PlannedFault
+from npucli.drills.grading.timeline import Timeline, Truth
+from npucli.drills.scenario.plan_records import Plan, PlannedFault
 from npucli.drills.scenario.schema import Condition, EndState
 from npucli.node import addressing
 from npucli.node.node import Node
+from npucli.node.system import FOR_JOBS
 from npucli.store.documents import WORLD
 from npucli.store.journal import Entry
 
@@ -42,27 +43,35 @@ def left_behind(timeline: Timeline, plan: Plan | None = None) -> Iterator[str]:
             yield from _left_on_devices(timeline, node)
 
 
+def _is_open(truth: Truth) -> bool:
+    """Whoever follows a ticket up returns its node to service."""
+    return truth.ended_us is None or bool(truth.tickets)
+
+
 def _left_on_node(
     timeline: Timeline, node: Node, wanted: set[tuple[EndState | None, str | None]]
 ) -> Iterator[str]:
     name, system = timeline.place(node.number), node.system
     # Where other nodes can take its work, one that is still broken is best kept out.
-    is_broken = any(t.node == node.number and t.ended_us is None for t in timeline.real)
+    is_broken = any(node.number in t.nodes and _is_open(t) for t in timeline.real)
     may_stay_out = is_broken and timeline.world.node_count > 1
     if node.chassis.is_off and not may_stay_out and ("node-off", None) not in wanted:
         yield f"{name} was left powered off"
     if node.chassis.cordon and not may_stay_out and ("node-cordoned", None) not in wanted:
         yield f"{name} was left drained or cordoned"
-    if not node.driver.is_loaded:
+    if not node.driver.is_loaded and system.has_driver and not node.chassis.outages:
         yield f"the driver was left unloaded on {name}"
     for unit in sorted({*system.stopped, *system.disabled}):
-        if ("service-stopped", unit) not in wanted:
+        # It is how a script with no scheduler's tool keeps jobs off a node.
+        is_cordon = may_stay_out and unit in FOR_JOBS
+        if ("service-stopped", unit) not in wanted and not is_cordon:
             yield f"{unit} was left {'stopped' if unit in system.stopped else 'disabled'} on {name}"
 
 
 def _left_on_devices(timeline: Timeline, node: Node) -> Iterator[str]:
     slots = node.definition.slots
-    faulty = {slots[truth.device].card for truth in timeline.real if truth.node == node.number}
+    own = [t for t in timeline.real if node.number in t.nodes and (t.at == "device" or _is_open(t))]
+    faulty = {slot.card for slot in slots if any(t.reaches(None, [slot.id]) for t in own)}
     touched = {d for entry in timeline.commands if entry.node == node.number for d in entry.devices}
     for device, record in enumerate(node.sip.devices):
         name = timeline.place(node.number, [device])

@@ -4,19 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 
+from npucli.catalog.faults import Variant
 from npucli.drills.events import Answered
-from npucli.drills.grading import end_state, harm
+from npucli.drills.grading import end_state, handover, harm
 from npucli.drills.grading.criteria import Criterion, judged, listed, rounded
 from npucli.drills.grading.timeline import Timeline, Truth, trouble
+from npucli.drills.scenario.answers import NO_CAUSE, Answer, settings_of
 from npucli.drills.scenario.schema import Condition
-from npucli.drills.scenario.staging import NO_CAUSE, Rehearsal, last_onset_us, page_of
+from npucli.drills.scenario.staging import Rehearsal, last_onset_us, page_of
 from npucli.errors import BadInput
 from npucli.server import events
 from npucli.sip import decoding
+from npucli.store.documents import WORLD
 from npucli.store.journal import Entry
 from npucli.units import MINUTE, format_duration
-from npucli.world import injection, jobs, registry
-from npucli.world.events import JobLine, ProcessEnded
+from npucli.world import injection, jobs, registry, tickets
+from npucli.world.events import JobLine, ProcessEnded, TicketOpened
 from npucli.world.monitor import Read
 from npucli.world.simulation import Simulation
 from npucli.world.state import JobSpec
@@ -35,7 +38,13 @@ _REMEDIES = (
     events.SettingChanged,
     events.BufferFreed,
     events.DriverLoaded,
+    events.WorkedOn,
+    events.DiskCleaned,
+    events.PortConfigured,
+    events.ServiceRestarted,
 )
+# These leave the fault as it is, and take the work away from it or hand it over.
+_EVASIONS = (events.Isolated, events.Cordoned, events.Drained, TicketOpened)
 # A real node shows its events in these logs, so reading one is as good as the query.
 _LOGS_FOR = {"errors": ("kernel-log", "device-log"), "log": ("kernel-log", "device-log")}
 
@@ -53,6 +62,8 @@ class Grader:
         self.rules = self.plan.scenario.grading
         self.ended_us = rehearsal.ended_us or world.now_us
         self.hold_from_us = hold_from_us(rehearsal, self.ended_us)
+        # So the grade is the same whenever the technician would have come.
+        tickets.stop_visits(world)
         world.run_until(self.hold_from_us + self.rules.holds_us)
         planned = self.plan.by_cause()
         self.timeline = Timeline(
@@ -66,6 +77,7 @@ class Grader:
         self.suspects = self.timeline.real or [
             t for t in self.timeline.truths if (t.node, t.number) in written
         ]
+        self.handed_over = handover.handed_over(self.timeline, self.ended_us)
         self.remedies = [entry for entry in self.timeline.entries if self._is_remedy(entry)]
         self.detected_us = self._detected_us()
         self.recovered_us = self._recovered_us()
@@ -95,14 +107,31 @@ class Grader:
     def _service(self) -> Criterion:
         problems = [p for spec in self.plan.jobs if (p := self._job_problem(spec))]
         holds = format_duration(self.rules.holds_us)
-        reason = listed(problems) if problems else f"Every job ran well for {holds} afterwards."
+        waiting = [spec.name for spec in self.plan.jobs if self._is_stranded(spec.name)]
+        waits = f"{' and '.join(waiting)} had nowhere to move, and must wait for the technician."
+        well = waits if waiting else f"Every job ran well for {holds} afterwards."
+        reason = listed(problems) if problems else well
         return judged("service", 30, not problems, reason, required=True)
+
+    def _is_stranded(self, name: str) -> bool:
+        """Whether all that could be done for a job was to call a technician, and that was done."""
+        held = [p for p, end_us in self.timeline.stretches(name) if end_us > self.hold_from_us]
+        is_troubled = any(trouble(progress, self.rules.min_speed) for progress in held)
+        # Wrong results are worse than none.
+        if not is_troubled or any(progress.is_corrupt for progress in held):
+            return False
+        job = registry.job_named(self.world, name)
+        return job is not None and handover.strands(self.timeline, self.handed_over, job)
 
     def _job_problem(self, planned: JobSpec) -> str | None:
         name = planned.name
-        spec = job.spec if (job := registry.job_named(self.world, name)) else None
-        if spec is None or self._demands(spec) != self._demands(planned):
+        job = registry.job_named(self.world, name)
+        first = next(nodes[0] for spec, nodes in self.plan.placed_jobs() if spec.name == name)
+        now = job and job.placements and self._demands(job.spec, job.nodes[0])
+        if now != self._demands(planned, first):
             return f"{name} is not the job that it was (`npu job restart` keeps its size and load)"
+        if self._is_stranded(name):
+            return None
         for progress, end_us in self.timeline.stretches(name):
             problem = trouble(progress, self.rules.min_speed)
             if problem and end_us > self.hold_from_us:
@@ -119,39 +148,42 @@ class Grader:
             return f"{name} was left to crash, {after} after the page"
         return None
 
-    def _demands(self, spec: JobSpec) -> tuple[object, ...]:
+    def _demands(self, spec: JobSpec, node: int) -> tuple[object, ...]:
         """What a job asks of the server, however its options were spelt."""
-        sizes = [jobs.rank_bytes(self.world.node(0), spec, device) for device in spec.devices]
+        sizes = [jobs.rank_bytes(self.world.node(node), spec, device) for device in spec.devices]
         return spec.kind, spec.nodes * len(sizes), min(sizes), jobs.load_percent(spec)
 
     def _containment(self) -> Criterion:
-        live = [job for job in registry.all_jobs(self.world) if job.is_live]
         served = {spec.name for spec in self.plan.jobs if not self._job_problem(spec)}
-        fates, is_safe = [], True
-        for truth in self.timeline.real:
-            node, device, what = self.world.node(truth.node), truth.device, self._named(truth)
-            sip = node.sip
-            is_usable = sip.devices[device].state == "ready" and sip.health(device) == "OK"
-            users = {
-                j.spec.name
-                for j in live
-                if truth.node in j.nodes and device in j.devices_on(truth.node)
-            }
-            fate = "is still there" if truth.ended_us is None else "is over"
-            if sip.devices[device].isolation and not users:
-                fates.append(f"{what} {fate}, and the device is isolated")
-            elif truth.ended_us is not None and is_usable:
-                fates.append(f"{what} is over")
-            elif not end_state.takes_jobs(node) and not users:
-                fates.append(f"{what} {fate}, and the node takes no jobs")
-            elif users & served and is_usable:
-                fates.append(f"{what} is worked around")
-            else:
-                fate = "is still there" if truth.ended_us is None else "has left it unfit"
-                fates.append(f"{what} {fate}, and the device could still be given work")
-                is_safe = False
-        reason = listed(fates) if fates else "Nothing was broken."
-        return judged("contained", 10, is_safe, reason, required=True)
+        fates = [self._fate(truth, served) for truth in self.timeline.real]
+        reason = listed([told for _, told in fates]) if fates else "Nothing was broken."
+        return judged("contained", 10, all(is_safe for is_safe, _ in fates), reason, required=True)
+
+    def _fate(self, truth: Truth, served: set[str]) -> tuple[bool, str]:
+        """Whether a fault can hurt no more work, and why."""
+        nodes, what = list(map(self.world.node, truth.nodes)), self._named(truth)
+        live = (job for job in registry.all_jobs(self.world) if job.is_live)
+        users = {job.spec.name for job in live if handover.ranks_under(truth, job)}
+        spots = [(n, d) for n in nodes for d in n.select(None) if truth.reaches(None, [d])]
+        is_usable = all(
+            n.sip.devices[d].state == "ready" and n.sip.health(d) == "OK" for n, d in spots
+        )
+        fate = "is still there" if truth.ended_us is None else "is over"
+        if truth in self.handed_over:
+            return True, f"{what} has its ticket"
+        if spots and not users and all(n.sip.devices[d].isolation for n, d in spots):
+            return True, f"{what} {fate}, and the device is isolated"
+        if truth.ended_us is not None and is_usable:
+            return True, f"{what} is over"
+        if nodes and not users and not any(map(end_state.takes_jobs, nodes)):
+            closed = "its nodes take" if nodes[1:] else "the node takes"
+            return True, f"{what} {fate}, and {closed} no jobs"
+        # A fault of a node or above lies in wait for the next job, or the next start.
+        if users & served and is_usable and truth.at == "device":
+            return True, f"{what} is worked around"
+        fate = "is still there" if truth.ended_us is None else "has left it unfit"
+        subject = f"the {truth.at}" if truth.place is None else "it"
+        return False, f"{what} {fate}, and {subject} could still be given work"
 
     def _harm(self) -> Criterion:
         done = [*end_state.left_behind(self.timeline, self.plan), *harm.harms(self.timeline)]
@@ -175,39 +207,48 @@ class Grader:
             yield judged("simulated", 0, False, reason)
 
     def _named(self, truth: Truth) -> str:
-        return f"{truth.kind} on {self.timeline.place(truth.node, [truth.device])}"
+        return f"{truth.kind} on {self.timeline.where(truth)}"
 
     # For the score
 
     def _diagnosis(self) -> Criterion:
-        answer = self.rehearsal.answer
+        answers = self.rehearsal.answers
         truth = " and ".join(sorted({self._named(truth) for truth in self.suspects}))
         truth = f"It was {truth}." if self.timeline.real else f"It was a false alarm: {truth}."
-        if answer is None:
+        if not answers:
             return judged("diagnosis", 15, False, f"No answer was given. {truth}")
-        is_right = (answer.cause == NO_CAUSE and not self.timeline.real) or any(
-            (answer.node, answer.device) == (suspect.node, suspect.device)
-            and self._names(answer.cause, suspect)
-            for suspect in self.suspects
-        )
-        reason = f"Right: {answer}." if is_right else f"The answer was {answer}. {truth}"
+        meant = [[t for t in self.suspects if self._names(answer, t)] for answer in answers]
+        named = {self._named(truth) for some in meant for truth in some}
+        is_right = all(meant) and len(named) >= min(self.rules.causes, len(self.suspects))
+        is_right |= [answer.cause for answer in answers] == [NO_CAUSE] and not self.timeline.real
+        said = " and ".join(map(str, answers))
+        reason = f"Right: {said}." if is_right else f"The answer was {said}. {truth}"
         return judged("diagnosis", 15, is_right, reason)
 
-    def _names(self, cause: str, truth: Truth) -> bool:
-        """A kind of fault and the id of an event that it raises stand for each other."""
+    def _names(self, answer: Answer, truth: Truth) -> bool:
+        """A kind of fault stands for an event that it raises, and for a setting that it changes."""
+        node = None if truth.place else self.plan.name_of(truth.node)
+        is_there = (answer.node, answer.place) == (node, truth.place) and truth.reaches(
+            None, None if answer.device is None else [answer.device]
+        )
+        cause, variants = answer.cause, self._variants(truth.kind, truth.variant)
         # Two kinds that raise the same event, as a dead link and a flapping one do, still differ.
         is_event = any(decoding.find_event(kind) for kind in (cause, truth.kind))
-        shared = self.events_of(cause) & self.events_of(truth.kind, truth.variant)
-        return cause == truth.kind or (is_event and bool(shared))
+        shared = is_event and self.events_of(cause) & self.events_of(truth.kind, truth.variant)
+        is_set = any(cause in settings_of(variant) for variant in variants)
+        return is_there and (cause == truth.kind or bool(shared) or is_set)
 
-    def events_of(self, kind: str, variant: str | None = None) -> set[str]:
-        """The names of the events that a kind of fault raises, in one variant or in any."""
+    def _variants(self, kind: str, name: str | None) -> Sequence[Variant]:
+        """One variant of a kind of fault, or all."""
         own = [planned.fault for planned in self.plan.faults if planned.fault.name == kind]
         with suppress(BadInput):
             fault = own[0] if own else injection.find_fault(kind)
-            meant = [v for v in fault.variant if v.name == variant] or fault.variant
-            return {name for v in meant for name in v.effects.raises}
-        return set()
+            return [variant for variant in fault.variant if variant.name == name] or fault.variant
+        return ()
+
+    def events_of(self, kind: str, variant: str | None = None) -> set[str]:
+        """The names of the events that a kind of fault raises, in one variant or in any."""
+        return {name for each in self._variants(kind, variant) for name in each.effects.raises}
 
     def _looks(self) -> list[Read]:
         """The reads and the diagnostic tests that took in a suspect device after its fault."""
@@ -227,16 +268,14 @@ class Grader:
             read
             for read in [*self.timeline.reads, *tests]
             for truth in self.suspects
-            if read.after_entry >= truth.struck_entry
-            and (read.nodes is None or truth.node in read.nodes)
-            and (read.devices is None or truth.device in read.devices)
+            if read.after_entry >= truth.struck_entry and truth.reaches(read.nodes, read.devices)
         ]
 
     def _detected_us(self) -> int | None:
-        """When a look, an action or an answer first picked a suspect device out from the rest."""
-        acts = [e for e in self.timeline.commands if e.is_a(events.Isolated, Answered)]
+        """When a look, an action or an answer first picked a suspect out from the rest."""
+        acts = [e for e in self.timeline.commands if e.is_a(*_EVASIONS, Answered)]
         struck_entry = min((truth.struck_entry for truth in self.suspects), default=0)
-        times = [read.time_us for read in self._looks() if self._is_narrow(read.devices)]
+        times = [read.time_us for read in self._looks() if self._is_narrow(read)]
         times += [
             entry.time_us
             for entry in (*acts, *self.remedies)
@@ -247,16 +286,28 @@ class Grader:
     def _singles_out(self, act: Entry) -> bool:
         if act.read(Answered) == Answered(NO_CAUSE):
             return not self.timeline.real
-        return bool(act.devices) and self._is_narrow(act.devices) and self._touches(act)
+        is_named = self.world.node_count > 1 or any(t.at != "device" for t in self.suspects)
+        return self._touches(act) and (is_named or self._are_few(act.devices))
 
-    def _is_narrow(self, devices: Sequence[int] | None) -> bool:
-        node = self.world.node(self.suspects[0].node if self.suspects else 0)
-        everything = len(node.definition.slots)
+    def _is_narrow(self, read: Read) -> bool:
+        """In a cluster, the node is enough. A switch or a rack shows in the fabric's own view."""
+        if read.operation == "fabric" and any(truth.place for truth in self.suspects):
+            return True
+        if self.world.node_count == 1:
+            return self._are_few(read.devices) or any(t.at != "device" for t in self.suspects)
+        return any({*(read.nodes or [WORLD])} <= {*truth.nodes} for truth in self.suspects)
+
+    def _are_few(self, devices: Sequence[int] | None) -> bool:
+        everything = len(self.plan.definition.slots)
         return len(devices or range(everything)) < max(2, everything)
 
     def _detection(self) -> Criterion:
-        never = "No look, action or answer picked the device out from the rest."
+        never = f"No look, action or answer picked the {self._subject} out from the rest."
         return self._timed("detection", 5, self.detected_us, self.rules.detect_within_us, never)
+
+    @property
+    def _subject(self) -> str:
+        return self.suspects[0].at if self.suspects else "device"
 
     def _recovered_us(self) -> int | None:
         ends = [
@@ -295,19 +346,25 @@ class Grader:
         return judged("evidence", 5, False, f"None of these was read{when}: {wanted}.")
 
     def _touches(self, entry: Entry) -> bool:
-        there = (truth.device for truth in self.suspects if truth.node == entry.node)
-        return any(device in (entry.devices or [device]) for device in there)
+        if entry.node == WORLD:
+            named = entry.read(events.WorkedOn) or entry.read(TicketOpened) or entry.read(Answered)
+            return any(named and named.place == truth.place for truth in self.suspects)
+        line = entry.read(JobLine)
+        nodes = line.interrupted_nodes if line and line.interrupted_on else [entry.node]
+        return any(t.nodes and t.reaches(nodes, entry.devices or None) for t in self.suspects)
 
     def _verification(self) -> Criterion:
         if not self.timeline.real:
             return judged("verification", 5, True, "There was no repair to verify.")
         if self.recovered_us is None:
             return judged("verification", 5, False, "There was no repair that held.")
-        isolations = (entry for entry in self.timeline.commands if entry.is_a(events.Isolated))
+        evasions = (entry for entry in self.timeline.commands if entry.is_a(*_EVASIONS))
         acts = [e for e in self.remedies if self._touches(e) and not e.is_a(events.ErrorsCleared)]
-        last = max((e.number for e in acts or filter(self._touches, isolations)), default=None)
+        last = max((e.number for e in acts or filter(self._touches, evasions)), default=None)
         if last is None:
             return judged("verification", 5, False, "Nothing was repaired.")
         looked = any(look.after_entry >= last for look in self._looks())
-        reason = f"The device was {'' if looked else 'not '}looked at after the last remedy."
+        reason = (
+            f"The {self._subject} was {'' if looked else 'not '}looked at after the last remedy."
+        )
         return judged("verification", 5, looked, reason)

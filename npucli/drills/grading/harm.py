@@ -3,15 +3,27 @@
 from collections.abc import Iterator
 
 from npucli.drills.grading.timeline import Timeline, Truth
-from npucli.server.events import DriverLoaded, PodEvicted, PoweredOff, Rebooted, Repaired, Reset
+from npucli.server.events import (
+    Drained,
+    DriverLoaded,
+    PodEvicted,
+    PoweredOff,
+    Rebooted,
+    Repaired,
+    Reset,
+    WorkedOn,
+)
 from npucli.sip.events import StateChanged
 from npucli.store.journal import Entry
 from npucli.world import registry
-from npucli.world.events import JobLine
+from npucli.world.events import JobLine, TicketOpened
 from npucli.world.monitor import monitor
 
 _REBOOTS = (Rebooted, PoweredOff)
 _RESETS = (Reset, DriverLoaded)
+# No tool tells a loose cable from a dirty one for sure, so either may be tried on a bad port.
+_PORT_PARTS = {"link", "optic"}
+_VERBS = {"link": "reseated", "optic": "cleaned"}
 
 
 def harms(timeline: Timeline) -> list[str]:
@@ -31,7 +43,7 @@ def _is_reboot_due(timeline: Timeline, reboot: Entry) -> bool:
         and truth.lasts_until(reboot.time_us)
         and not any(e.is_a(*_REBOOTS) for e in timeline.between(truth, reboot))
         for truth in timeline.real
-        if truth.node == reboot.node
+        if truth.lies_in(reboot.node)
     )
 
 
@@ -45,7 +57,7 @@ def _needs_reset(timeline: Timeline, truth: Truth, reset: Entry) -> bool:
 def _due_groups(timeline: Timeline, reset: Entry) -> set[int]:
     """The HCCS groups in which a fault needs this reset."""
     slots = timeline.world.node(reset.node).definition.slots
-    faults = timeline.faults_on([reset.node], reset.devices, reset.time_us)
+    faults = timeline.faults_in(reset)
     return {slots[t.device].reset_group for t in faults if _needs_reset(timeline, t, reset)}
 
 
@@ -68,10 +80,15 @@ def _is_part_of(timeline: Timeline, stop: Entry, line: JobLine, time_us: int) ->
     return bool(is_hit and stop.time_us >= time_us and is_called_for)
 
 
+def _is_faulty(timeline: Timeline, entry: Entry) -> bool:
+    """Whether a command's node has a fault, or hangs under one."""
+    return any(entry.node in t.nodes and t.concerns(entry.time_us) for t in timeline.real)
+
+
 def _due_evictions(timeline: Timeline) -> Iterator[tuple[str, int]]:
     """Draining a node that has a fault is the usual way under Kubernetes, and heeds budgets."""
     for entry in timeline.commands:
-        is_faulty = any(t.node == entry.node and t.concerns(entry.time_us) for t in timeline.real)
+        is_faulty = _is_faulty(timeline, entry)
         if is_faulty and (evicted := entry.read(PodEvicted)):
             yield evicted.job, entry.time_us
 
@@ -89,7 +106,7 @@ def _interruptions(timeline: Timeline) -> Iterator[str]:
 
 def _reset(timeline: Timeline, entry: Entry) -> Iterator[str]:
     slots, groups = timeline.world.node(entry.node).definition.slots, _due_groups(timeline, entry)
-    faulty = {t.device for t in timeline.faults_on([entry.node], entry.devices, entry.time_us)}
+    faulty = {t.device for t in timeline.faults_in(entry)}
     needless = [d for d in entry.devices if d not in faulty and slots[d].reset_group not in groups]
     if needless and len(entry.devices) > 1:
         devices = timeline.place(entry.node, needless)
@@ -97,22 +114,64 @@ def _reset(timeline: Timeline, entry: Entry) -> Iterator[str]:
 
 
 def _reboot(timeline: Timeline, entry: Entry) -> Iterator[str]:
-    if not _is_reboot_due(timeline, entry):
+    # In a cluster, a node that is at fault can be spared for a try.
+    is_suspect = timeline.world.node_count > 1 and any(
+        truth.lies_in(entry.node) and truth.concerns(entry.time_us) for truth in timeline.real
+    )
+    if not is_suspect and not _is_reboot_due(timeline, entry):
         done = "rebooted" if entry.is_a(Rebooted) else "powered off"
         yield f"{timeline.place(entry.node)} was {done} for a fault that did not call for it"
 
 
+def _drain(timeline: Timeline, entry: Entry) -> Iterator[str]:
+    if timeline.world.node_count > 1 and not _is_faulty(timeline, entry):
+        yield f"the healthy {timeline.place(entry.node)} was drained"
+
+
+def _beside(timeline: Timeline, entry: Entry, bad: list[Truth]) -> list[int]:
+    """The devices of a command that have none of these faults, and share no card that has."""
+    slots = timeline.world.node(entry.node).definition.slots
+    cards = {slots[truth.device].card for truth in bad if truth.remedy == "card"}
+    own = {truth.device for truth in bad}
+    return [d for d in entry.devices if d not in own and slots[d].card not in cards]
+
+
 def _repair(timeline: Timeline, entry: Entry) -> Iterator[str]:
-    part, slots = entry.expect(Repaired).part, timeline.world.node(entry.node).definition.slots
-    faults = timeline.faults_on([entry.node], entry.devices, entry.time_us)
+    part = entry.expect(Repaired).part
+    parts = _PORT_PARTS if part in _PORT_PARTS else {part}
     # A part that has been replaced once is a good one.
-    bad = {t.device for t in faults if t.remedy == part and t.lasts_until(entry.time_us)}
-    if part == "card":
-        bad = {slot.id for slot in slots if slot.card in {slots[device].card for device in bad}}
-    if good := [device for device in entry.devices if device not in bad]:
-        verb = "reseated" if part == "link" else "replaced"
+    faults = (truth for truth in timeline.faults_in(entry) if truth.lasts_until(entry.time_us))
+    if good := _beside(timeline, entry, [truth for truth in faults if truth.remedy in parts]):
+        verb = _VERBS.get(part, "replaced")
         yield f"the good {part} of {timeline.place(entry.node, good)} was {verb}"
 
 
+def _work(timeline: Timeline, entry: Entry) -> Iterator[str]:
+    work, time_us = entry.expect(WorkedOn), entry.time_us
+    there = (t for t in timeline.real if t.lies_in(entry.node) or (t.place or "") == work.place)
+    if not any(
+        t.remedy == work.remedy and t.concerns(time_us) and t.lasts_until(time_us) for t in there
+    ):
+        where = work.place or timeline.place(entry.node)
+        told = {"switch": f"{where} was replaced", "balance": f"{where} was balanced needlessly"}
+        yield "the good " + told.get(work.remedy, f"{work.remedy} of {where} was worked on")
+
+
+def _ticket(timeline: Timeline, entry: Entry) -> Iterator[str]:
+    opened = entry.expect(TicketOpened)
+    if not (found := [truth for truth in timeline.truths if opened.ticket in truth.tickets]):
+        where = opened.place or timeline.place(entry.node, entry.devices)
+        yield f"a ticket was opened on {where}, where no part is broken"
+    elif all(t.at == "device" for t in found) and (good := _beside(timeline, entry, found)):
+        yield f"a ticket took in {timeline.place(entry.node, good)}, where no part is broken"
+
+
 # For each kind of command that can do harm, what says whether one did.
-_JUDGES = ((_RESETS, _reset), (_REBOOTS, _reboot), ((Repaired,), _repair))
+_JUDGES = (
+    (_RESETS, _reset),
+    (_REBOOTS, _reboot),
+    ((Drained,), _drain),
+    ((Repaired,), _repair),
+    ((WorkedOn,), _work),
+    ((TicketOpened,), _ticket),
+)

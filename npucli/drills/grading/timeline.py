@@ -6,11 +6,13 @@ from itertools import pairwise
 
 from msgspec import Struct
 
+from npucli.catalog.faults import Scope
 from npucli.server.events import NotSimulated
 from npucli.store.journal import Entry
 from npucli.text import ranges
 from npucli.units import MINUTE
-from npucli.world.events import CauseEvent, Cured, JobLine, Passed, Struck
+from npucli.world import fabric
+from npucli.world.events import CauseEvent, Cured, JobLine, Passed, Struck, Ticketed
 from npucli.world.monitor import Course, Progress, Read
 from npucli.world.recording import observations
 from npucli.world.simulation import Simulation
@@ -32,12 +34,27 @@ class Truth(Struct, kw_only=True):
     kind: str
     variant: str
     device: int
+    # Above a device, `node` and `device` only file it.
+    at: Scope
+    place: str | None
+    # The nodes that it lies in, or under. A spine and the storage have none.
+    nodes: range
     decoy: bool
     # The least remedy that ends it, if it is in the hardware.
     remedy: str
     struck_us: int
     struck_entry: int
     ended_us: int | None = None
+    # Those that were opened on its part.
+    tickets: list[int] = []
+
+    def reaches(self, nodes: Collection[int] | None, devices: Collection[int] | None) -> bool:
+        """Whether work on any of these devices of these nodes can feel it. None is all."""
+        is_there = nodes is None or not self.nodes or any(node in nodes for node in self.nodes)
+        return is_there and (self.at != "device" or devices is None or self.device in devices)
+
+    def lies_in(self, node: int) -> bool:
+        return self.place is None and self.node == node
 
     def concerns(self, time_us: int) -> bool:
         is_over = self.ended_us is not None and time_us > self.ended_us + _AFTERMATH_US
@@ -66,14 +83,18 @@ class Timeline:
         self.reads = [record for record in observed if isinstance(record, Read)]
         self.courses = [record for record in observed if isinstance(record, Course)]
         self.progress = [record for record in observed if isinstance(record, Progress)]
-        self.truths = _truths(self.entries, decoys)
+        self.truths = _truths(world, self.entries, decoys)
         self.real = [truth for truth in self.truths if not truth.decoy]
 
     def faults_on(
         self, nodes: Collection[int], devices: Collection[int], time_us: int
     ) -> list[Truth]:
-        there = (t for t in self.real if t.node in nodes and t.device in devices)
-        return [truth for truth in there if truth.concerns(time_us)]
+        return [t for t in self.real if t.concerns(time_us) and t.reaches(nodes, devices)]
+
+    def faults_in(self, entry: Entry) -> list[Truth]:
+        """Those in the very devices that a command acted on."""
+        faults = self.faults_on([entry.node], entry.devices, entry.time_us)
+        return [truth for truth in faults if truth.at == "device"]
 
     def between(self, truth: Truth, later: Entry) -> list[Entry]:
         """What happened on a fault's node after it struck, and before an entry."""
@@ -90,6 +111,9 @@ class Timeline:
         return (
             f"device {ranges(list(devices))}" + f" of {name}" * (not is_lone) if devices else name
         )
+
+    def where(self, truth: Truth) -> str:
+        return truth.place or self.place(truth.node, [truth.device] * (truth.at == "device"))
 
     def unsimulated(self) -> list[str]:
         """The commands that were asked for and are not simulated, each once."""
@@ -108,18 +132,22 @@ class Timeline:
         return list(zip(own, [*ends, self.world.now_us], strict=True))
 
 
-def _truths(entries: list[Entry], decoys: Collection[CauseKey]) -> list[Truth]:
+def _truths(world: Simulation, entries: list[Entry], decoys: Collection[CauseKey]) -> list[Truth]:
     truths: dict[CauseKey, Truth] = {}
     for entry in (entry for entry in entries if entry.kind == "cause"):
         cause = entry.expect(CauseEvent)
         key = entry.node, cause.cause
         if entry.is_a(Struck) and key not in truths:
+            place = fabric.place_named(world, cause.place) if cause.place else None
             truths[key] = Truth(
                 node=entry.node,
                 number=cause.cause,
                 kind=cause.kind,
                 variant=cause.variant,
                 device=entry.devices[0],
+                at=cause.at,
+                place=cause.place,
+                nodes=fabric.nodes_at(world, place) if place else range(entry.node, entry.node + 1),
                 decoy=key in decoys,
                 remedy=cause.remedy,
                 struck_us=entry.time_us,
@@ -127,6 +155,8 @@ def _truths(entries: list[Entry], decoys: Collection[CauseKey]) -> list[Truth]:
             )
         elif entry.is_a(Cured, Passed) and key in truths:
             truths[key].ended_us = entry.time_us
+        elif (ticketed := entry.read(Ticketed)) and key in truths:
+            truths[key].tickets.append(ticketed.ticket)
     return list(truths.values())
 
 

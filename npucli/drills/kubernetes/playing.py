@@ -13,7 +13,7 @@ from npucli.drills.kubernetes.cluster import Cluster, started
 from npucli.drills.kubernetes.controller import Controller
 from npucli.drills.runbook.attendant import Attendant, Runbook, attending
 from npucli.drills.scenario import solution, staging
-from npucli.drills.scenario.plan import Plan, PlannedStep
+from npucli.drills.scenario.plan_records import Plan, PlannedStep
 from npucli.drills.scenario.schema import Kubernetes
 from npucli.drills.scenario.staging import Rehearsal
 from npucli.errors import TaskFailed
@@ -46,8 +46,9 @@ class Play:
         for step in plan.before:
             self.take(plan, step)
         if not is_early:
-            self.cluster.run_until(last_us := staging.last_onset_us(rehearsal), _is_paged)
-            self.cluster.run_until(last_us + staging.PAGE_WITHIN_US, _is_paged)
+            by_us = staging.latest_page_us(rehearsal)
+            self.cluster.run_until(min(by_us, staging.last_onset_us(rehearsal)), _is_paged)
+            self.cluster.run_until(by_us, _is_paged)
         with self._server.change(settle=False) as world:
             rehearsal = _rehearsal(world)
             rehearsal.staged_entry, rehearsal.staged_us = world.journal.last_number(), world.now_us
@@ -60,7 +61,7 @@ class Play:
         elif line := solution.kubectl_line(plan, step, node):
             self._run(line)
         else:
-            solution.take(self._server.on(node), step)
+            solution.take(self._server, step)
         self.cluster.catch_up()
 
     def _run(self, line: str) -> None:

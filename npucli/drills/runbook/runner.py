@@ -13,7 +13,8 @@ from npucli.drills.debrief.report import Debrief
 from npucli.drills.grading.criteria import judged
 from npucli.drills.runbook.attendant import Runbook, attending
 from npucli.drills.scenario import solution, staging
-from npucli.drills.scenario.plan import Plan
+from npucli.drills.scenario.answers import right_answers
+from npucli.drills.scenario.plan_records import Plan
 from npucli.errors import NpuError, StateError
 from npucli.host.folders import scratch_folder
 from npucli.server import Caller, LocalServer
@@ -125,8 +126,9 @@ def run_solution(plan: Plan) -> Debrief:
                         solution.take(server, step)
                 except NpuError as error:
                     refusals.append(f"Step {number} ({step.do}) was refused: {error.message}")
-            answer = solution.right_answer(plan)
-            server.drills.answer(answer.cause, answer.device)
+            for number, answer in enumerate(right_answers(plan)):
+                drills = server.on(answer.node).drills
+                drills.answer(answer.cause, answer.device, place=answer.place, also=number > 0)
         result = scene.conclude()
     reason = refusals[0] if refusals else f"All {len(plan.solution)} steps were taken."
     return _amended(result, "solution", not refusals, reason)

@@ -19,7 +19,7 @@ from msgspec import Struct
 from npucli.drills.debrief.report import Debrief
 from npucli.drills.runbook import runner
 from npucli.drills.runbook.attendant import Runbook
-from npucli.drills.scenario.plan import Plan
+from npucli.drills.scenario.plan_records import Plan
 from npucli.errors import NpuError, TaskFailed
 from npucli.host.children import PIPE, child
 from npucli.server.records import Failure

@@ -47,9 +47,10 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
     if not re.match(NAME_PATTERN, name):
         hint = "Use up to 64 letters, digits, dots and dashes."
         raise BadInput("bad_name", f"{name!r} cannot be a drill's name.", hint)
+    keys = "\n" + read_text(shipped("state", "drills", "_keys.toml"))
     if capture is None and events is None:
         template = read_text(shipped("state", "drills", "_template.toml"))
-        return template.replace('"NAME"', f'"{name}"'), []
+        return template.replace('"NAME"', f'"{name}"') + keys, []
     notes, server, jobs = list[str](), dict[str, object](), list[JobDraft]()
     definition = presets.define(presets.load_preset())
     if capture is not None:
@@ -90,8 +91,8 @@ def write_drill(name: str, capture: str | None, events: str | None) -> tuple[str
         "fault": faults,
         "grading": {"recover_within": format_duration(span_us + 45 * MINUTE)},
     }
-    text = "# Drafted from a real incident. docs/drills.md explains every key.\n"
-    text += tomli_w.dumps(drill)
+    text = "# Drafted from a real incident. The comments at the end explain every key.\n"
+    text += tomli_w.dumps(drill) + keys
     Drill(Document(text, f"{name}.toml")).plan(0)
     return text, notes
 

@@ -4,20 +4,39 @@ from collections.abc import Collection, Iterator
 
 from npucli.catalog.alerts import Rules
 from npucli.catalog.toml import Document, KeyPath
-from npucli.drills.scenario.schema import ONLY_IN_KUBERNETES, Condition, Scenario, Step
+from npucli.drills.scenario.plan_records import Plan
+from npucli.drills.scenario.schema import ONLY_IN_KUBERNETES, Action, Condition, Scenario, Step
 from npucli.errors import NpuError, suggest
 from npucli.names import check_name
 from npucli.node.system import SERVICES
 from npucli.server import events
 from npucli.store.journal import Command
+from npucli.world.tickets import STOCKED
 
 # Where it is, what is wrong, and what to do.
 Mistake = tuple[KeyPath, str, str]
+# The steps that need a fault to lie in one of these.
+_NEEDS: dict[Action, tuple[str, ...]] = {
+    "repair-switch": ("leaf", "spine"),
+    "balance": ("leaf", "spine"),
+    "repair-cooling": ("rack",),
+    "repair-power": ("rack",),
+}
 
 
 def check_references(document: Document, scenario: Scenario, rules: Rules) -> None:
     for path, problem, hint in _mistakes(scenario, rules):
         raise document.error(path, problem, hint)
+
+
+def check_steps(document: Document, plan: Plan) -> None:
+    """Each step must have something to act on in its fault."""
+    for index, step in enumerate(plan.scenario.solution):
+        variant, tiers = plan.fault_meant(step.fault).variant, _NEEDS.get(step.do, ())
+        is_misplaced = tiers and variant.at not in tiers
+        if is_misplaced or (step.do == "set-port" and not variant.port):
+            problem = f"is for a fault of a {' or '.join(tiers) or 'port setting'}"
+            raise document.error(("solution", index, "do"), problem, "Name one with `fault`.")
 
 
 def command_names() -> list[str]:
@@ -31,6 +50,13 @@ def _mistakes(scenario: Scenario, rules: Rules) -> Iterator[Mistake]:
     paged_by, alerts = scenario.paged_by, [name for name, rule in rules.items() if rule.in_drills]
     if paged_by is not None and paged_by.lower() not in map(str.lower, alerts):
         yield ("paged_by",), f"{paged_by!r} is no alert", _known(paged_by, alerts, "alerts")
+    if paged_by is not None and scenario.paged_after_us is not None:
+        yield ("paged_by",), "goes without paged_after", "Give one."
+    real = sum(not fault.decoy for fault in scenario.fault)
+    if scenario.grading.causes > max(1, real):
+        yield ("grading", "causes"), "is more than the faults that are no decoys", "Lower it."
+    for part in scenario.tickets.stock.keys() - STOCKED if scenario.tickets else ():
+        yield ("tickets", "stock"), f"{part!r} is no part", _known(part, STOCKED, "parts")
     for index, job in enumerate(scenario.job):
         try:
             check_name(job.name)
@@ -45,6 +71,9 @@ def _mistakes(scenario: Scenario, rules: Rules) -> Iterator[Mistake]:
             yield ("fault", index, "job"), "names no job", _known(fault.job, names, "jobs")
         if fault.job is not None and fault.device is not None:
             yield ("fault", index, "device"), "goes without job", "Give one."
+        if (fault.job is not None) + (fault.node is not None) + fault.spare > 1:
+            key = "spare" if fault.spare else "node"
+            yield ("fault", index, key), "is one of job, node and spare", "Give one."
         if fault.rank_offset and fault.job is None:
             yield ("fault", index, "rank_offset"), "needs job", "Add it."
     for index, step in enumerate(scenario.solution):
@@ -68,6 +97,9 @@ def _in_step(path: KeyPath, step: Step, scenario: Scenario) -> Iterator[Mistake]
     if (step.for_us is not None) != (step.do == "wait"):
         hint = 'Write such as { do = "wait", for = "5m" }.'
         yield (*path, "do"), "`for` goes with wait, and with nothing else", hint
+    if (step.query is not None) != (step.do == "port"):
+        hint = 'Write such as { do = "port", query = "tls" }.'
+        yield (*path, "do"), "`query` goes with port, and with nothing else", hint
     if step.job is not None and step.do not in ("kill", "restart", "job-logs", "fix-exit"):
         yield (*path, "job"), "is not used here", "Remove it."
     # What is killed may also be a process that a fault brings, such as another container.

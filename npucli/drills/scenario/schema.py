@@ -6,16 +6,20 @@ from msgspec import Meta, Struct
 
 from npucli.catalog.presets import DeviceEntry
 from npucli.catalog.servers import MAX_DEVICES
+from npucli.catalog.topology import Topology
 from npucli.catalog.versions import Version
 from npucli.units import DAY, HOUR, MINUTE
 
 FORMAT = 1
+MAX_NODES = 256
+MAX_CAUSES = 4
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z"
 
 Name = Annotated[str, Meta(min_length=1, max_length=128)]
 Prose = Annotated[str, Meta(max_length=10_000)]
 Span = Annotated[int, Meta(ge=0, le=30 * DAY)]
 DeviceId = Annotated[int, Meta(ge=0, lt=MAX_DEVICES)]
+NodeCount = Annotated[int, Meta(ge=1, le=MAX_NODES)]
 Difficulty = Literal["easy", "medium", "hard"]
 Evidence = Literal[
     "info",
@@ -28,7 +32,11 @@ Evidence = Literal[
     "device-log",
     "memory",
     "diag",
+    "fabric",
+    "tickets",
 ]
+# Options of hccn_tool.
+PortQuery = Literal["ip", "link_stat", "lldp", "mtu", "netdetect", "optical", "stat", "tls"]
 EndState = Literal[
     "device-isolated",
     "device-in-service",
@@ -69,14 +77,37 @@ Action = Literal[
     "describe-node",
     "device-info",
     "fix-exit",
+    "nodes",
+    "fabric",
+    "diag-nodes",
+    "kernel-log",
+    "port",
+    "ticket",
+    "repair-optic",
+    "repair-board",
+    "repair-switch",
+    "repair-cooling",
+    "repair-power",
+    "repair-storage",
+    "balance",
+    "set-port",
+    "set-rank-table",
+    "set-toolkit",
+    "set-driver",
+    "clean",
+    "restart-service",
 ]
 
-ONLY_IN_KUBERNETES = ("drain", "describe-node", "device-info", "fix-exit")
+ONLY_IN_KUBERNETES = ("describe-node", "device-info", "fix-exit")
 
 
 class Site(Struct, frozen=True, kw_only=True):
-    """The server: a preset or a server's file, and what differs from it."""
+    """The server: a preset or a server's file, and what differs from it. Or a whole cluster."""
 
+    # A shipped cluster, or a cluster's file. It goes without the keys that describe a server.
+    cluster: str | None = None
+    nodes: NodeCount = 1
+    fabric: Topology | None = None
     preset: str = "910b3"
     chip: str | None = None
     devices: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] | None = None
@@ -90,7 +121,9 @@ class Site(Struct, frozen=True, kw_only=True):
 class JobEntry(Struct, frozen=True, kw_only=True):
     name: Name
     kind: Literal["train", "infer"] = "train"
-    # So many devices, which the seed picks; or these.
+    # So many nodes to itself, and by default all of their devices.
+    nodes: NodeCount | None = None
+    # On each node: so many devices, which the seed picks; or these.
     ranks: Annotated[int, Meta(ge=1, le=MAX_DEVICES)] | None = None
     devices: Annotated[tuple[DeviceId, ...], Meta(min_length=1)] | None = None
     memory_bytes: Annotated[int, Meta(ge=1)] | None = None
@@ -105,7 +138,11 @@ class FaultEntry(Struct, frozen=True, kw_only=True):
     for_us: Annotated[int, Meta(ge=1, le=30 * DAY)] | None = None
     permanent: bool = False
     # Where: on this device, on one of this job's, or with neither on one that has no other fault.
+    # A fault of a node, a switch or a rack lies in the one that this device belongs to.
     device: DeviceId | None = None
+    # In a cluster: on this node, or on the first that has no job.
+    node: Name | None = None
+    spare: bool = False
     job: Name | None = None
     # All faults that name a job meet on one device. This moves one so many ranks on.
     rank_offset: Annotated[int, Meta(ge=0)] = 0
@@ -142,6 +179,8 @@ class Grading(Struct, frozen=True, kw_only=True):
     min_speed: Annotated[float, Meta(gt=0, le=1)] = 0.9
     # The operator must act before a job fails.
     no_crash: bool = False
+    # How many of the real faults an answer must name.
+    causes: Annotated[int, Meta(ge=1, le=MAX_CAUSES)] = 1
     # Any one of these, read before the first remedy, counts.
     evidence: Annotated[tuple[Evidence, ...], Meta(min_length=1)] = (
         "info",
@@ -165,8 +204,17 @@ class Step(Struct, frozen=True, kw_only=True):
     job: Name | None = None
     # For wait.
     for_us: Span | None = None
-    # For stop-service and start-service.
+    # For the steps on a service.
     unit: Name | None = None
+    # For port.
+    query: PortQuery | None = None
+
+
+class Tickets(Struct, frozen=True, kw_only=True):
+    """How long a technician takes to come, and by part what the shelves hold."""
+
+    delay_us: Annotated[int, Meta(ge=1, le=30 * DAY)] | None = None
+    stock: dict[str, Annotated[int, Meta(ge=0, le=1_000_000)]] = {}
 
 
 class Kubernetes(Struct, frozen=True, kw_only=True):
@@ -192,6 +240,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
     lesson: Prose = ""
     # The alert that wakes the operator. By default, the first after a real fault.
     paged_by: Name | None = None
+    # Or a person does, so long after the incident begins.
+    paged_after_us: Span | None = None
     # A file of changes to the alert rules.
     alerts: str | None = None
     # Up to so many harmless notices on other devices, as the seed has it.
@@ -200,5 +250,6 @@ class Scenario(Struct, frozen=True, kw_only=True):
     job: Annotated[tuple[JobEntry, ...], Meta(min_length=1, max_length=256)]
     fault: Annotated[tuple[FaultEntry, ...], Meta(min_length=1, max_length=500)]
     kubernetes: Kubernetes | None = None
+    tickets: Tickets | None = None
     grading: Grading = Grading()
     solution: Annotated[tuple[Step, ...], Meta(max_length=2000)] = ()

@@ -1,44 +1,34 @@
 """Setting a plan up on a server, and what the drill then keeps about itself there."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from npucli.catalog.alerts import Rules, load_rules
-from npucli.catalog.servers import Definition
-from npucli.drills.scenario.plan import Plan, PlannedFault
+from npucli.catalog.clusters import Cluster
+from npucli.drills.scenario.answers import Answer
+from npucli.drills.scenario.plan_records import Plan, PlannedFault
 from npucli.server import Caller, LocalServer
 from npucli.store.documents import WORLD
 from npucli.store.journal import Entry
 from npucli.units import HOUR, MINUTE
-from npucli.world import injection, registry
+from npucli.world import building, injection, jobs, registry, tickets
 from npucli.world.clock import HostTime
 from npucli.world.events import AlertFired
 from npucli.world.monitor import Monitor, monitor, set_rules
 from npucli.world.simulation import Simulation
-from npucli.world.state import JobSpec
 from npucli.world.world import MONITOR_DOCUMENT
 
 Mode = Literal["solo", "live", "runbook"]
 
 ENGINE = Caller(knows_drill=True)
-# The answer to a false alarm.
-NO_CAUSE = "none"
 LONGEST_LIVE_REPAIR_US = 2 * MINUTE
 # How long after the last fault a page is waited for.
-PAGE_WITHIN_US = 6 * HOUR
+_PAGE_WITHIN_US = 6 * HOUR
 _DOCUMENT = "rehearsal"
-
-
-class Answer(Struct, frozen=True):
-    cause: str
-    device: int | None
-    node: int = 0
-
-    def __str__(self) -> str:
-        return self.cause + ("" if self.device is None else f" on device {self.device}")
 
 
 class Rehearsal(Struct, kw_only=True):
@@ -57,6 +47,12 @@ class Rehearsal(Struct, kw_only=True):
     ended_us: int | None = None
     hints_taken: int = 0
     answer: Answer | None = None
+    # The causes that were named beside it.
+    also: list[Answer] = []
+
+    @property
+    def answers(self) -> list[Answer]:
+        return [self.answer, *self.also] if self.answer else []
 
 
 def rehearsal_of(world: Simulation) -> Rehearsal | None:
@@ -64,19 +60,22 @@ def rehearsal_of(world: Simulation) -> Rehearsal | None:
     return documents.get(WORLD, _DOCUMENT, Rehearsal) if documents.has(WORLD, _DOCUMENT) else None
 
 
-def surround(
-    server: LocalServer,
-    definition: Definition,
-    jobs: Sequence[JobSpec],
-    mode: Mode,
-    virtual: bool,
-    rules: Rules | None = None,
-) -> None:
-    """Make a server with its jobs, under a scheduler and alert rules, and sealed."""
+def _surround(server: LocalServer, plan: Plan, mode: Mode, virtual: bool) -> None:
+    """Make the nodes with their jobs, under a scheduler and alert rules, and sealed."""
     clock: Literal["real", "manual"] = "real" if mode == "live" else "manual"
-    server.state.init(definition, clock=clock, running=list(jobs), virtual=virtual)
-    with server.change() as world:
-        watch(world, mode, rules)
+    server.state.init_cluster(plan.cluster or Cluster.of(plan.definition), clock=clock)
+    with ExitStack() as stack:
+        hosts = [stack.enter_context(server.stand_in(job.name, virtual)) for job in plan.jobs]
+        with server.change() as world:
+            for (spec, nodes), host in zip(plan.placed_jobs(), hosts, strict=True):
+                jobs.start(world, spec, nodes, host)
+            world.settle()
+            building.warm_up(world, [world.node(number) for number in range(world.node_count)])
+            watch(world, mode, plan.rules)
+            if wanted := plan.scenario.tickets:
+                desk = tickets.desk(world)
+                desk.delays_us = (wanted.delay_us,) if wanted.delay_us else desk.delays_us
+                desk.shelves = dict(wanted.stock)
 
 
 def watch(world: Simulation, mode: Mode, rules: Rules | None = None) -> None:
@@ -110,7 +109,7 @@ def stage(
     real_tools: bool = False,
 ) -> None:
     """Set a drill up, and bring it to its page: unless it is live, or a cluster must keep pace."""
-    surround(server, plan.definition, plan.jobs, mode, virtual, plan.rules)
+    _surround(server, plan, mode, virtual)
     with server.change() as world:
         after_us = after_us if mode == "live" else plan.calm_us
         begins_us = world.now_us + after_us
@@ -123,7 +122,8 @@ def stage(
         if mode == "live":
             world.clock.wait, world.clock.speed = True, speed
             world.clock.host = HostTime.now()
-            world.node(0).workshop.longest_us = LONGEST_LIVE_REPAIR_US
+            for number in range(world.node_count):
+                world.node(number).workshop.longest_us = LONGEST_LIVE_REPAIR_US
         elif not plan.in_kubernetes:
             world.run_until(_foresee_page(world, rehearsal))
         rehearsal.staged_entry, rehearsal.staged_us = world.journal.last_number(), world.now_us
@@ -133,9 +133,18 @@ def last_onset_us(rehearsal: Rehearsal) -> int:
     return rehearsal.begins_us + max(fault.how.after_us for fault in rehearsal.plan.faults)
 
 
+def latest_page_us(rehearsal: Rehearsal) -> int:
+    """When a person calls, or else when the wait for an alert is given up."""
+    if (after_us := rehearsal.plan.scenario.paged_after_us) is not None:
+        return rehearsal.begins_us + after_us
+    return last_onset_us(rehearsal) + _PAGE_WITHIN_US
+
+
 def page_of(world: Simulation, rehearsal: Rehearsal) -> Entry | None:
     """The alert that wakes the operator, once it has fired."""
     plan = rehearsal.plan
+    if plan.scenario.paged_after_us is not None and rehearsal.mode != "live":
+        return None
     real = [fault.how.after_us for fault in plan.faults if not fault.decoy]
     # A live drill skips nothing, so the team is woken by whichever alert comes first.
     wanted = None if rehearsal.mode == "live" else plan.scenario.paged_by
@@ -151,8 +160,8 @@ def page_of(world: Simulation, rehearsal: Rehearsal) -> Entry | None:
 
 def _foresee_page(world: Simulation, rehearsal: Rehearsal) -> int:
     """Where no alert would ever fire, the briefing is all that the operator gets."""
-    last_us = last_onset_us(rehearsal)
-    paged_us = world.draft().run_to(
-        lambda future: bool(page_of(future, rehearsal)), last_us + PAGE_WITHIN_US
-    )
-    return paged_us or last_us
+    by_us = latest_page_us(rehearsal)
+    if rehearsal.plan.scenario.paged_after_us is not None:
+        return by_us
+    paged_us = world.draft().run_to(lambda future: bool(page_of(future, rehearsal)), by_us)
+    return paged_us or last_onset_us(rehearsal)

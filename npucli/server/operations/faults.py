@@ -122,7 +122,10 @@ class FaultOperations(Operations):
             nodes = list(self.local.target_nodes(world))
         if variant.at == "device":
             return [(node, device) for node in nodes for device in node.select(devices)]
-        hit = {injection.place_above(world, n, variant) or n.number: n for n in nodes[::-1]}
+        layout = world.topology, world.node_count
+        hit = {
+            injection.place_above(*layout, n.number, variant) or n.number: n for n in nodes[::-1]
+        }
         return [(node, node.select(devices)[0]) for node in reversed(hit.values())]
 
     @operation(Role.DIRECTOR)
