@@ -99,6 +99,16 @@ def test_every_shape_gives_the_right_result(load, name):
     assert executor.last_run.compilations <= most
 
 
+def test_an_image_model_whose_channels_are_left_open_is_compiled_once(load):
+    """Optimum exports every vision model so."""
+    text = "g (float[N,C,H,W] x) => (float[] y) { y = Conv(x, filters) }"
+    executor = load(model := model_of(text, filters=WEIGHTS["filters"]))
+    for size in (8, 12, 20):
+        feeds = {"x": normal(1, 3, size, size + 2)}
+        assert_close(executor.run(feeds), oracle(model, feeds))
+    assert executor.last_run.compilations == 1
+
+
 PRODUCT = model_of(
     "g (float[N,S,64] x) => (float[N,S,64] y) { p = MatMul(x, w)  y = Tanh(p) }",
     w=normal(64, 64) / 8,

@@ -27,9 +27,13 @@ def examples(
     if any(entry.sizes is None for entry in inputs):
         return
     named = [_named(entry, like[entry.name] if like else None) for entry in inputs]
-    images = any(len(e.sizes or ()) > 3 and isinstance((e.sizes or ())[-1], str) for e in named)
+    images = any(map(_is_image, named))
     for first, second in (_ROUND, _PLAIN) if images else (_PLAIN, _OTHER, _ROUND):
         yield _shapes(named, first, like), _shapes(named, second, like)
+
+
+def _is_image(entry: Declared) -> bool:
+    return entry.sizes is not None and len(entry.sizes) > 3 and isinstance(entry.sizes[-1], str)
 
 
 def _named(entry: Declared, like: Shape | None) -> Declared:
@@ -38,6 +42,8 @@ def _named(entry: Declared, like: Shape | None) -> Declared:
     for axis, size in enumerate(entry.sizes or ()):
         if isinstance(size, int):
             sizes.append(size)
+        elif like and axis == 1 and _is_image(entry):
+            sizes.append(like[axis])  # Exporters leave the channels open, which the weights fix.
         elif like is None:
             sizes.append(size or f"axis {axis}")
         else:
