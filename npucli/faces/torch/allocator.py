@@ -7,7 +7,7 @@ import os
 import re
 from bisect import bisect_left, insort
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from npucli.units import MIB
 
@@ -28,6 +28,7 @@ class Block:
     in_use: bool = False
     before: "Block | None" = None
     after: "Block | None" = None
+    requested: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,24 @@ class Stat:
     allocated: int = 0
     freed: int = 0
 
-    def add(self, amount: int) -> None:
-        self.current += amount
-        self.allocated += amount
-        if self.current > self.peak:
-            self.peak = self.current
 
-    def remove(self, amount: int) -> None:
-        self.current -= amount
-        self.freed += amount
+@dataclass(slots=True)
+class PooledStat(Stat):
+    """Of all blocks, and of the large and the small ones apart."""
+
+    pools: tuple[Stat, Stat] = field(default_factory=lambda: (Stat(), Stat()))
+
+    def add(self, amount: int, small: bool) -> None:
+        for stat in self, self.pools[small]:
+            stat.current += amount
+            stat.allocated += amount
+            if stat.current > stat.peak:
+                stat.peak = stat.current
+
+    def remove(self, amount: int, small: bool) -> None:
+        for stat in self, self.pools[small]:
+            stat.current -= amount
+            stat.freed += amount
 
 
 class Exhausted(Exception):
@@ -78,7 +88,10 @@ class CachingAllocator:
         self.max_split_bytes = int(settings.get("max_split_size_mb", 0)) * MIB or _UNLIMITED
         self.segments: list[Segment] = []
         self.retries = self.failures = 0
-        self.blocks, self.allocated, self.reserved = Stat(), Stat(), Stat()
+        self.blocks, self.allocated, self.requested = PooledStat(), PooledStat(), PooledStat()
+        self.segment_count, self.reserved = PooledStat(), PooledStat()
+        # Free blocks that cannot go back to the device, since the rest of their segment is in use.
+        self.stranded_blocks, self.stranded = PooledStat(), PooledStat()
         self._free: tuple[list[tuple[int, int, Block]], ...] = ([], [])
         # Each pool's highest block, and its next address. Addresses are never used twice.
         self._last: list[Block | None] = [None, None]
@@ -91,15 +104,17 @@ class CachingAllocator:
         spare = block.size - size
         if spare >= _GRAIN_BYTES if small or self._expandable else self._splits(size, spare):
             self._keep(self._split(block, size))
-        block.in_use = True
-        self.blocks.add(1)
-        self.allocated.add(block.size)
+        block.in_use, block.requested = True, requested
+        self.blocks.add(1, small)
+        self.allocated.add(block.size, small)
+        self.requested.add(requested, small)
         return block
 
     def free(self, block: Block) -> None:
         block.in_use = False
-        self.blocks.remove(1)
-        self.allocated.remove(block.size)
+        self.blocks.remove(1, block.small)
+        self.allocated.remove(block.size, block.small)
+        self.requested.remove(block.requested, block.small)
         self._keep(self._merged(block))
 
     def empty_cache(self) -> None:
@@ -115,7 +130,8 @@ class CachingAllocator:
                 idle.append(segment)
         for segment in idle:
             self.segments.remove(segment)
-            self.reserved.remove(segment.size)
+            self.segment_count.remove(1, segment.small)
+            self.reserved.remove(segment.size, segment.small)
         if idle:
             self._give([segment.handle for segment in idle])
 
@@ -131,7 +147,8 @@ class CachingAllocator:
         # A block that may not be split is kept for a request of about its size.
         if found >= limit and (size < limit or found >= size + _LARGE_SEGMENT_BYTES):
             return None
-        return pool.pop(place)[2]
+        self._withdraw(block := pool[place][2])
+        return block
 
     def _grow(self, size: int, small: bool) -> Block:
         handle = self._take(wanted := self._segment_bytes(size, small))
@@ -145,7 +162,8 @@ class CachingAllocator:
         segment = Segment(self._next_address[small], wanted, small, handle)
         self._next_address[small] += wanted
         self.segments.append(segment)
-        self.reserved.add(wanted)
+        self.segment_count.add(1, small)
+        self.reserved.add(wanted, small)
         block = Block(segment.address, wanted, small)
         if self._expandable and (last := self._last[small]):
             block.before, last.after = last, block
@@ -165,10 +183,16 @@ class CachingAllocator:
 
     def _keep(self, block: Block) -> None:
         insort(self._free[block.small], (block.size, block.address, block))
+        if (block.before or block.after) and not self._expandable:
+            self.stranded_blocks.add(1, block.small)
+            self.stranded.add(block.size, block.small)
 
     def _withdraw(self, block: Block) -> None:
         pool = self._free[block.small]
         del pool[bisect_left(pool, (block.size, block.address))]
+        if (block.before or block.after) and not self._expandable:
+            self.stranded_blocks.remove(1, block.small)
+            self.stranded.remove(block.size, block.small)
 
     def _split(self, block: Block, size: int) -> Block:
         """Shorten a block to `size`, and give the rest."""

@@ -58,6 +58,10 @@ def fill(package: ModuleType) -> None:
     for name in ("amp", "memory", "random", "streams", "utils"):
         for parent in ("torch", "torch_npu"):
             sys.modules[f"{parent}.npu.{name}"] = getattr(npu, name)
+    # The modules in which the real package defines these.
+    for name in ("autocast_mode", "grad_scaler"):
+        setattr(npu.amp, name, npu.amp)
+        sys.modules[f"torch_npu.npu.amp.{name}"] = npu.amp
 
 
 def _missing(module: str, name: str) -> Any:

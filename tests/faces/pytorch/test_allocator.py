@@ -72,6 +72,16 @@ def test_blocks_never_overlap_and_all_memory_returns(settings, moves):
             shared = (min(b, block.address + block.size) - max(a, block.address) for a, b in ends)
             assert sum(size for size in shared if size > 0) == block.size
         assert allocator.reserved.current == sum(device.held.values())
+        assert allocator.segment_count.current == len(device.held)
+        for small, pool in enumerate(allocator.allocated.pools):
+            assert pool.current == sum(block.size for block in live if block.small == small)
+        if "expandable" not in settings:
+            used = [
+                segment.size
+                for segment in allocator.segments
+                if any(0 <= block.address - segment.address < segment.size for block in live)
+            ]
+            assert allocator.stranded.current == sum(used) - allocator.allocated.current
     for block in live:
         allocator.free(block)
     allocator.empty_cache()

@@ -98,6 +98,28 @@ def test_memory_is_cached_and_shows_in_npu_smi(torch, npu_server):
     assert torch.npu.memory_stats()["allocated_bytes.all.peak"] == 40 * GIB
 
 
+def test_memory_statistics_tell_the_pools_apart(torch):
+    held = [torch.empty(size, dtype=torch.uint8, device="npu") for size in (100, 2 * MIB - 32)]
+    stats = torch.npu.memory_stats()
+    assert stats["requested_bytes.all.current"] == sum(tensor.nbytes for tensor in held)
+    assert stats["allocated_bytes.small_pool.peak"] == 512
+    assert stats["inactive_split_bytes.large_pool.current"] == 18 * MIB
+    assert stats["segment.all.peak"] == 2
+    del held
+    torch.npu.reset_peak_memory_stats()
+    assert torch.npu.memory_stats()["allocated_bytes.large_pool.peak"] == 0
+
+
+def test_amp_is_found_under_each_of_its_names(torch):
+    from torch_npu.npu.amp.autocast_mode import autocast
+    from torch_npu.npu.amp.grad_scaler import GradScaler
+
+    assert (autocast, GradScaler) == (
+        torch.npu.amp.autocast_mode.autocast,
+        torch.npu.amp.GradScaler,
+    )
+
+
 def test_running_out_of_memory_reads_as_it_really_does(torch, command):
     command.ok("alloc 60G -i 0")
     pattern = r"NPU out of memory. Tried to allocate 1.00 GiB \(NPU 0; 60.70 GiB total capacity; "

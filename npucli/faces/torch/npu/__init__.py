@@ -25,6 +25,7 @@ from npucli.faces.torch.npu.devices import (
     is_available,
     is_bf16_supported,
     is_initialized,
+    is_support_inf_nan,
     set_device,
     synchronize,
     utilization,

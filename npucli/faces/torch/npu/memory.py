@@ -1,6 +1,6 @@
 """The caching allocator's statistics and controls."""
 
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
 from npucli.faces.torch import failures, session
@@ -17,19 +17,37 @@ def _allocator(device: Which) -> CachingAllocator:
     return held.allocator if held else CachingAllocator(lambda size: None, lambda handles: None)
 
 
-def _stats(allocator: CachingAllocator) -> dict[str, Stat]:
+def _stats(allocator: CachingAllocator) -> dict[str, dict[str, Stat]]:
     """A block is active until its stream has done with it, which here is until it is freed."""
-    return {
+    stats = {
         **dict.fromkeys(["allocation", "active"], allocator.blocks),
         **dict.fromkeys(["allocated_bytes", "active_bytes"], allocator.allocated),
+        "requested_bytes": allocator.requested,
+        "segment": allocator.segment_count,
         "reserved_bytes": allocator.reserved,
+        "inactive_split": allocator.stranded_blocks,
+        "inactive_split_bytes": allocator.stranded,
     }
+    return {
+        name: {"all": stat, "large_pool": stat.pools[0], "small_pool": stat.pools[1]}
+        for name, stat in stats.items()
+    }
+
+
+def _each_stat(allocator: CachingAllocator) -> list[Stat]:
+    return [stat for pools in _stats(allocator).values() for stat in pools.values()]
+
+
+def _figures(stat: Stat) -> dict[str, int]:
+    return {each.name: getattr(stat, each.name) for each in fields(Stat)}
 
 
 def memory_stats_as_nested_dict(device: Which = None) -> dict[str, Any]:
     allocator = _allocator(device)
-    found = {name: {"all": asdict(stat)} for name, stat in _stats(allocator).items()}
-    found["segment"] = {"all": {"current": len(allocator.segments)}}
+    found = {
+        name: {pool: _figures(stat) for pool, stat in pools.items()}
+        for name, pools in _stats(allocator).items()
+    }
     return found | {"num_alloc_retries": allocator.retries, "num_ooms": allocator.failures}
 
 
@@ -65,13 +83,13 @@ def max_memory_reserved(device: Which = None) -> int:
 
 
 def reset_peak_memory_stats(device: Which = None) -> None:
-    for stat in _stats(_allocator(device)).values():
+    for stat in _each_stat(_allocator(device)):
         stat.peak = stat.current
 
 
 def reset_accumulated_memory_stats(device: Which = None) -> None:
     allocator = _allocator(device)
-    for stat in _stats(allocator).values():
+    for stat in _each_stat(allocator):
         stat.allocated = stat.freed = 0
     allocator.retries = allocator.failures = 0
 
@@ -84,7 +102,7 @@ def memory_summary(device: Which = None, abbreviated: bool = False) -> str:
         f"{'Metric':<20}|  Cur Usage  | Peak Usage  |  Tot Alloc  |  Tot Freed",
     ]
     for title, stat in (("Allocated", allocator.allocated), ("NPU reserved", allocator.reserved)):
-        cells = (f"{failures.size(value):>12} " for value in asdict(stat).values())
+        cells = (f"{failures.size(value):>12} " for value in _figures(stat).values())
         lines.append("|".join([f"{title} memory".ljust(20), *cells]))
     return "\n".join(lines) + "\n"
 
