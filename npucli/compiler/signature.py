@@ -34,11 +34,14 @@ class Declared(Struct, frozen=True):
         """Of an input that is not open."""
         return tuple(map(int, self.sizes or ()))
 
+    def takes(self, shape: Shape) -> bool:
+        return self.sizes is None or (
+            len(shape) == len(self.sizes)
+            and all(isinstance(s, str) or s == n for s, n in zip(self.sizes, shape, strict=True))
+        )
+
     def check(self, shape: Shape) -> None:
-        if self.sizes is not None and (
-            len(shape) != len(self.sizes)
-            or any(isinstance(s, int) and s != n for s, n in zip(self.sizes, shape, strict=True))
-        ):
+        if not self.takes(shape):
             message = f"Input {self.name!r} must have the shape {self}, not {list(shape)}."
             hint = "Give it the shape that the model takes, or compile for the other."
             raise invalid("bad_input_shape", message, hint)

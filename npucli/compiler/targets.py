@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -32,6 +33,7 @@ from npucli.text import counted
 
 if TYPE_CHECKING:
     from npucli.compiler.frontend.importer import OnnxModel
+    from npucli.compiler.offline.model import OfflineModel
 
 # A shape, which stands for seeded random data; values; or the path of a file of values.
 Given = Shape | Array | str
@@ -127,6 +129,7 @@ class Source:
     origin: Origin | None = None
     # As an ONNX file has them, before any is expanded or folded.
     operators: frozenset[str] = frozenset()
+    offline: "OfflineModel | None" = None
 
     @classmethod
     def of(cls, graph: Graph, compiled: CompiledModel | None = None) -> "Source":
@@ -135,6 +138,8 @@ class Source:
         return cls(target, graph, _Inputs(), compiled)
 
     def compile(self, chip: Chip, options: Options) -> CompiledModel:
+        if self.offline:
+            self.offline.require_chip(chip)
         if self.compiled is not None:
             return _agreeing(self.compiled, self.target, chip, options)
         if self.typed and "precision" in self.target.chosen:
@@ -278,26 +283,34 @@ def _open_offline(target: Target) -> Source:
     from npucli.compiler.offline.model import OfflineModel
 
     model = OfflineModel.open(target.name)
-    source = _open_origin(target, model.source.name, model.origin)
+    source = _open_origin(target, model.source.name, model.origin, model.shapes_for)
     if target.may_stay_open:
         return source
     compiled = compile_tuned(source.graph, model.chip, model.options)
-    return dataclasses.replace(source, compiled=compiled)
+    # As in acl, it runs on every chip of its family.
+    compiled = dataclasses.replace(compiled, source=source.graph, portable=True)
+    return dataclasses.replace(source, compiled=compiled, offline=model)
 
 
 def _open_onnx(target: Target) -> Source:
     from npucli.compiler.frontend.importer import OnnxModel
 
     model = target.parsed or OnnxModel.open(target.name)
-    source = _open_origin(target, model.name, model.origin(target.fallback))
+    origin = model.origin(target.fallback)
+    source = _open_origin(target, model.name, origin, partial(fix_shapes, origin.inputs))
     return dataclasses.replace(source, operators=frozenset(step.op for step in model.steps))
 
 
-def _open_origin(target: Target, name: str, origin: Origin) -> Source:
+def _open_origin(
+    target: Target,
+    name: str,
+    origin: Origin,
+    shapes_for: Callable[[Mapping[str, Shape], int | None], dict[str, Shape]],
+) -> Source:
     names = [entry.name for entry in origin.inputs]
     given = _Inputs.of(target, names)
     try:
-        shapes = fix_shapes(origin.inputs, given.shapes, target.batch)
+        shapes = shapes_for(given.shapes, target.batch)
     except BadInput as error:
         if error.code != "missing_input" or not target.may_stay_open:
             raise

@@ -22,7 +22,7 @@ from npucli.compiler.frontend.weights import REAL_MODEL
 from npucli.compiler.ir import Graph, Tensor, collector_paused, invalid
 from npucli.compiler.offline.aipp import Aipp
 from npucli.compiler.options import Options
-from npucli.compiler.signature import Declared
+from npucli.compiler.signature import Declared, fix_shapes, narrowed
 from npucli.compiler.symbolic.opening import OpenGraph, Origin, unsized
 from npucli.host.writing import writing
 from npucli.ops.tensors import Array, DType, Shape
@@ -63,6 +63,15 @@ class Input(Port, frozen=True):
         names = ("",) * 4 if self.aipp else self.dim_names
         pairs = zip(dims, names, strict=False)
         return Declared(self.name, self.dtype, tuple(n if n != OPEN else name for n, name in pairs))
+
+    def check(self, dims: Shape) -> None:
+        if len(dims) != len(self.dims) or any(
+            size < least or (most != OPEN and size > most)
+            for size, (least, most) in zip(dims, self.ranges, strict=True)
+        ):
+            ranges = (f"{low}~{high}" if low != high else str(low) for low, high in self.ranges)
+            message = f"Input {self.name!r} cannot be {list(dims)}."
+            raise invalid("bad_input_shape", message, f"It takes {','.join(ranges)}.")
 
     def stored(self, dims: Shape) -> Shape:
         return self.aipp.stored_dims(dims) if self.aipp else dims
@@ -123,6 +132,22 @@ class OfflineModel:
             return unsized(self.source.name, origin)
         graph = origin.build(stored_shapes(interface.inputs, interface.largest.inputs), {})
         return OpenGraph(graph, origin) if interface.gears else graph
+
+    def shapes_for(self, given: Mapping[str, Shape], batch: int | None) -> dict[str, Shape]:
+        """Shapes that the conversion allows. Of the gears that suit what is given, the first."""
+        ports, gears, inputs = self.interface.inputs, self.interface.gears, self.origin.inputs
+        if not gears:
+            shapes = fix_shapes(inputs, given, batch)
+            for port in (port for port in ports if not port.aipp):
+                port.check(shapes[port.name])
+            return shapes
+        wanted = narrowed(inputs, given, batch)
+        for shapes in (stored_shapes(ports, gear.inputs) for gear in gears):
+            if all(entry.takes(shapes[entry.name]) for entry in wanted):
+                return shapes
+        message = f"{self.source.name} has no gear for {' and '.join(map(str, wanted))}."
+        known = "; ".join(",".join(map(str, gear.sizes)) for gear in gears)
+        raise invalid("bad_input_shape", message, f"Its gears are: {known}.")
 
     def require_chip(self, chip: Chip) -> None:
         if chip.family != self.chip.family:

@@ -96,14 +96,10 @@ def get_data_buffer_addr(session: Session, data_buffer: int) -> int:
     return session.get(data_buffer, DataBuffer).address
 
 
+@call("acl", 0, coded=False, name="get_data_buffer_size_v2")
 @call("acl", 0, coded=False)
 def get_data_buffer_size(session: Session, data_buffer: int) -> int:
     return session.get(data_buffer, DataBuffer).size_bytes
-
-
-@call("acl", 0, coded=False)
-def get_data_buffer_size_v2(session: Session, data_buffer: int) -> int:
-    return get_data_buffer_size(session, data_buffer)
 
 
 @call("acl", 0, coded=False)
@@ -142,11 +138,7 @@ def get_tensor_desc_size(session: Session, desc: int) -> int:
     return get_tensor_desc_element_count(session, desc) * item_bytes
 
 
+@call("acl", -1, coded=False, name="get_tensor_desc_dim")
 @call("acl", -1)
 def get_tensor_desc_dim_v2(session: Session, desc: int, index: int) -> int:
     return codes.item(session.get(desc, TensorDesc).dims, index, "dimension")
-
-
-@call("acl", -1, coded=False)
-def get_tensor_desc_dim(session: Session, desc: int, index: int) -> int:
-    return get_tensor_desc_dim_v2(session, desc, index)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.offline.model import OPEN, Gear, Input, OfflineModel, Port
@@ -13,6 +14,16 @@ from npucli.faces.acl.session import Device
 from npucli.host.reading import read_bytes
 from npucli.ops.tensors import Array, Shape
 from npucli.runtime.executor import Executor
+
+
+@contextmanager
+def _coded(acl_code: int) -> Iterator[None]:
+    """For an error that brings no code of its own."""
+    try:
+        yield
+    except NpuError as error:
+        error.acl_code = error.acl_code or acl_code
+        raise
 
 
 def read_model(path: str) -> OfflineModel:
@@ -36,7 +47,7 @@ def parse_model(name: str, contents: bytes) -> OfflineModel:
 class Model:
     def __init__(self, offline: OfflineModel, device: Device) -> None:
         self.device, self.interface = device, offline.interface
-        try:
+        with _coded(codes.GE_FAILURE):
             offline.require_chip(chip := device.context.chip)
             graph = offline.graph()
             compiled = dataclasses.replace(
@@ -44,9 +55,6 @@ class Model:
             )
             with device.working():
                 self.executor = Executor(compiled, device.context)
-        except NpuError as error:
-            error.acl_code = error.acl_code or codes.GE_FAILURE
-            raise
         # The gear that was chosen last.
         self.gear: Gear | None = None
         # As the real runtime has them: the node, the place among its results, and the name.
@@ -100,12 +108,8 @@ class Model:
                 message = f"Input {port.name!r} needs {needed} bytes, and has {len(raw)}."
                 raise codes.misuse(codes.GE_FAILURE, message, f"It is {port.dtype}{list(shape)}.")
             values[port.name] = raw[:needed].view(port.dtype).reshape(port.stored(shape))
-        try:
-            with self.device.working():
-                outputs = self.executor.compute(values)
-        except NpuError as error:
-            error.acl_code = error.acl_code or codes.MODEL_EXECUTE
-            raise
+        with _coded(codes.MODEL_EXECUTE), self.device.working():
+            outputs = self.executor.compute(values)
         results = [outputs[port.name] for port in self.interface.outputs]
         return results, self.executor.last_execution_time_ms() * 1000
 
@@ -116,11 +120,6 @@ def _within(port: Input, dims: Shape | None) -> Shape:
     if dims is None:
         message = f"Input {port.name!r} has a dynamic shape, and none was set."
         raise codes.misuse(codes.SHAPE_INVALID, message, "Set it before each run.")
-    if len(dims) != len(port.dims) or any(
-        size < least or (most != OPEN and size > most)
-        for size, (least, most) in zip(dims, port.ranges, strict=True)
-    ):
-        ranges = (f"{low}~{high}" if low != high else str(low) for low, high in port.ranges)
-        message = f"Input {port.name!r} cannot be {list(dims)}."
-        raise codes.misuse(codes.SHAPE_INVALID, message, f"It takes {','.join(ranges)}.")
+    with _coded(codes.SHAPE_INVALID):
+        port.check(dims)
     return dims

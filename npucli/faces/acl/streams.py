@@ -67,6 +67,7 @@ def create_event(session: Session) -> int:
     return session.add(Marker(session.device))
 
 
+@call("acl.rt", 0, name="create_event_ex_with_flag")
 @call("acl.rt", 0)
 def create_event_with_flag(session: Session, flag: int) -> int:
     """Every event can both order streams and tell the time."""
@@ -99,6 +100,7 @@ def synchronize_event(session: Session, event: int) -> None:
     marker.device.look()
 
 
+@call("acl.rt", 0, name="query_event")
 @call("acl.rt", 0)
 def query_event_status(session: Session, event: int) -> int:
     """1 once it has happened."""

@@ -44,6 +44,17 @@ def test_each_mode_gives_onnxruntimes_results(atc, session, command, mode, optio
     assert command.json("mem list")["buffers"] == []
 
 
+def test_npu_run_takes_what_acl_takes(atc, command):
+    atc("--input_shape=x:-1,3,8,8", "--dynamic_batch_size=2,4", "--soc_version=Ascend910B1")
+    for options, batch in {"": 2, "--batch 4": 4}.items():
+        assert command.json(f"run net.om {options}")["outputs"][0]["shape"][0] == batch
+    for verb in ("run", "profile"):
+        assert "gears are: 2; 4" in command.fails(2, f"{verb} net.om --batch 3")["hint"]
+    assert "--soc_version" in command.fails(2, "run net.om --chip 310P3")["hint"]
+    atc("--input_shape=x:1~2,3,8,8", "--host_env_cpu=arm")
+    assert "1~2" in command.fails(2, "run net_linux_arm.om --batch 3")["hint"]
+
+
 def test_types_and_outputs_can_be_chosen(atc, session):
     atc(FIXED, "--input_fp16_nodes=x", "--out_nodes=pool:0;map", "--output_type=pool:0:FP16")
     model, x = session(0, "net.om"), normal(1, 3, 8, 8)
