@@ -43,10 +43,11 @@ def _concat_shape(call: Call) -> TensorType:
 
 def _concat_work(call: Call, outputs: Outputs) -> work.Work:
     """`in_place` is the compiler's. Stores can be strided only in whole blocks."""
-    axis = axis_index(call.attrs["axis"], call[0].ndim)
-    runs = (math.prod(part.shape[axis:]) * part.dtype.itemsize for part in call.operands)
-    if call.attrs["in_place"] and not any(run % work.BLOCK_BYTES for run in runs):
-        return work.View(joins=True)
+    if call.attrs["in_place"]:
+        axis = axis_index(call.attrs["axis"], call[0].ndim)
+        runs = (math.prod(part.shape[axis:]) * part.dtype.itemsize for part in call.operands)
+        if not any(run % work.BLOCK_BYTES for run in runs):
+            return work.View(joins=True)
     return move("copy").rule(call, outputs)
 
 
