@@ -57,6 +57,7 @@ class Cluster:
         self._agent: Agent
         self.controller: Controller | None = None
         self.kubeconfig = os.path.join(setup.folder, f"{OPERATOR}.kubeconfig")
+        self.admin_kubeconfig = setup.kubeconfig
         self.programs = {name: path for name, path in setup.programs.items() if name in CLIENTS}
 
     def _do(self, work: Coroutine[Any, Any, T]) -> T:
@@ -113,8 +114,8 @@ class Cluster:
         self._do(self._post(writes))
         by_s = time.monotonic() + _START_S
         while time.monotonic() < by_s:
-            self._rested, self._given_up = None, set()
-            self.catch_up()
+            self._given_up = set()
+            self.look_again()
             with self._server.look() as world:
                 if not (left := [j for j in registry.all_jobs(world) if j.is_live and not j.pods]):
                     return
@@ -136,6 +137,11 @@ class Cluster:
     def catch_up(self) -> None:
         """Wait until the kubelets and the real controllers have acted on all that has happened."""
         self._do(self._come_to_rest())
+
+    def look_again(self) -> None:
+        """Catch up after a request that was not the operator's, and so left no trace in the log."""
+        self._rested = None
+        self.catch_up()
 
     def _moment(self) -> object:
         """It differs once anything has happened that the cluster could act on."""

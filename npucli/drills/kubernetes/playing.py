@@ -44,7 +44,7 @@ class Play:
             rehearsal = _rehearsal(world)
         self.cluster.run_until(rehearsal.begins_us - 1)
         for step in plan.before:
-            self.take(plan, step)
+            self.take(plan, step, is_operators=False)
         if not is_early:
             by_us = staging.latest_page_us(rehearsal)
             self.cluster.run_until(min(by_us, staging.last_onset_us(rehearsal)), _is_paged)
@@ -53,19 +53,21 @@ class Play:
             rehearsal = _rehearsal(world)
             rehearsal.staged_entry, rehearsal.staged_us = world.journal.last_number(), world.now_us
 
-    def take(self, plan: Plan, step: PlannedStep) -> None:
+    def take(self, plan: Plan, step: PlannedStep, *, is_operators: bool = True) -> None:
         with self._server.look() as world:
             node, now_us = world.name_of(step.node), world.now_us
         if step.do == "wait":
             self.cluster.run_until(now_us + step.for_us)
         elif line := solution.kubectl_line(plan, step, node):
-            self._run(line)
+            self._run(
+                line, self.cluster.kubeconfig if is_operators else self.cluster.admin_kubeconfig
+            )
         else:
             solution.take(self._server, step)
-        self.cluster.catch_up()
+        self.cluster.look_again()
 
-    def _run(self, line: str) -> None:
-        kubeconfig, kubectl = self.cluster.kubeconfig, self.cluster.programs["kubectl"]
+    def _run(self, line: str, kubeconfig: str) -> None:
+        kubectl = self.cluster.programs["kubectl"]
         variables = {"KUBECONFIG": kubeconfig, "HOME": os.path.dirname(kubeconfig)}
         variables["PATH"] = os.pathsep.join([os.path.dirname(kubectl), os.defpath])
         with child(["/bin/sh", "-c", line], env=variables, stderr=PIPE) as shell:

@@ -8,6 +8,7 @@ from npucli.drills.scenario.plan_records import Plan, PlannedStep
 from npucli.drills.scenario.schema import Action
 from npucli.names import dns_name
 from npucli.node.state import Part
+from npucli.nodesets import expand
 from npucli.server import Server
 from npucli.units import format_duration
 
@@ -152,7 +153,8 @@ def kubectl_line(plan: Plan, step: PlannedStep, node: str) -> str | None:
     is_a_pods = any(job.name == step.job for job in plan.jobs)
     if not (plan.in_kubernetes and is_a_pods and step.do in _KUBECTL):
         return None
-    return _KUBECTL[step.do].format(job=dns_name(step.job), node=dns_name(node))
+    nodes = " ".join(map(dns_name, expand(step.nodes or node)))
+    return _KUBECTL[step.do].format(job=dns_name(step.job), node=nodes)
 
 
 def _nodes(step: PlannedStep) -> str | None:
