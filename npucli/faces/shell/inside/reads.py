@@ -14,6 +14,10 @@ class Reads:
         self._queue: int | None = None
         self._paths: dict[int, str] = {}
 
+    def close(self) -> None:
+        if self._queue is not None:
+            os.close(self._queue)
+
     def watch(self, paths: list[str]) -> None:
         try:
             self._queue = self._queue or watcher()
