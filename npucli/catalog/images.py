@@ -17,7 +17,7 @@ from npucli.catalog.firmware import Image, Manifest
 from npucli.catalog.shipped import shipped, shipped_names
 from npucli.catalog.versions import release_of
 from npucli.errors import FirmwareError, NotFound, suggest
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.host.reading import read_bytes
 from npucli.units import MIB
 
@@ -54,7 +54,7 @@ def verify(data: bytes) -> Image:
         message = "The image is corrupt or cut short: its checksum does not match."
         raise FirmwareError("corrupt_image", message, hint)
     _, version, length = _HEADER.unpack_from(body)
-    check_version("The image", version, FORMAT_VERSION, refusal=FirmwareError, code="newer_image")
+    refuse_newer("The image", version, FORMAT_VERSION, refusal=FirmwareError, code="newer_image")
     try:
         manifest = msgspec.json.decode(body[_HEADER.size : _HEADER.size + length], type=Manifest)
     except ValueError as error:

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from npucli.catalog.chips import Chip
-from npucli.catalog.tables import TableLayout
+from npucli.catalog.smi_layout import TableLayout
 from npucli.catalog.versions import DriverRange
 
 MAX_DEVICES = 64

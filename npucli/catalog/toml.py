@@ -16,7 +16,7 @@ from msgspec import inspect
 
 from npucli.catalog.shipped import is_path, locate, shipped
 from npucli.errors import BadInput, suggest
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.host.reading import read_text
 from npucli.units import MIB, parse_duration, parse_size
 
@@ -82,7 +82,7 @@ class Document:
                     f"{self._place((key,))}: the file",
                     "Upgrade npu, or correct the key.",
                 )
-                check_version(origin, version, newest, code="bad_config", hint=hint)
+                refuse_newer(origin, version, newest, code="bad_config", hint=hint)
 
     def beside(self, name: str) -> str:
         """Resolve a path that the document names, relative to the document."""

@@ -21,7 +21,7 @@ from msgspec.msgpack import Ext, decode, encode
 from npucli.compiler.control import Block, Step
 from npucli.compiler.ir import invalid
 from npucli.errors import BadInput
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.host.outputs import note_input
 from npucli.ops.tensors import Array, DType, Shape
 
@@ -88,7 +88,7 @@ class Reader:
             message = f"{self._name} is not {'an' if kind.noun[0] in 'aeiou' else 'a'} {kind.noun}."
             raise invalid("bad_model", message, f"Make one with `{kind.command}`.")
         hint = "Upgrade npu, or compile the model again."
-        check_version(self._name, version, kind.version, layer="compiler", hint=hint)
+        refuse_newer(self._name, version, kind.version, layer="compiler", hint=hint)
         data = self._read(offset, length)
         if zlib.crc32(data) != checksum:
             raise self._damaged("its description fails its checksum")

@@ -14,7 +14,7 @@ from npucli.compiler.ir import invalid
 from npucli.compiler.model import CompiledModel
 from npucli.errors import BadInput
 from npucli.host.folders import locked, state_folder
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.host.reading import read_bytes
 from npucli.host.writing import writing
 from npucli.ops.work import Work
@@ -54,7 +54,7 @@ def read() -> dict[str, Tiling]:
     data = read_bytes(path(), _MAX_BYTES)
     version = _decode(data, _Header).format_version
     hint = "Upgrade npu, or point NPU_TUNINGS elsewhere."
-    check_version(path(), version, FORMAT_VERSION, layer="compiler", hint=hint)
+    refuse_newer(path(), version, FORMAT_VERSION, layer="compiler", hint=hint)
     return _decode(data, _File).tilings
 
 

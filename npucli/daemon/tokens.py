@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from npucli.errors import BadInput, NotFound, StateError, suggest
 from npucli.host.folders import PRIVATE_FILE, locked
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.host.writing import writing
 from npucli.names import check_name
 from npucli.units import format_time
@@ -89,7 +89,7 @@ class Tokens:
             with open(self.path, "rb") as file:
                 data = file.read()
             version = msgspec.json.decode(data, type=_Header).format
-            check_version(self.path, version, FORMAT, refusal=StateError, code="tokens_newer")
+            refuse_newer(self.path, version, FORMAT, refusal=StateError, code="tokens_newer")
             return msgspec.json.decode(data, type=_Stored).tokens
         except FileNotFoundError:
             return []

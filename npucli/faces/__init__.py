@@ -1,1 +1,1 @@
-"""The faces that real tools expect: npu-smi, hccn_tool and libdcmi, and cloning from npu-smi."""
+"""What real tools expect to meet: npu-smi, libdcmi, a shell, Prometheus, Kubernetes, PyTorch."""

@@ -3,7 +3,7 @@
 from npucli.errors import BadInput, Layer, NpuError
 
 
-def check_version(
+def refuse_newer(
     origin: str,
     found: int,
     newest: int,

@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from npucli.errors import BadInput, NotFound, suggest
 from npucli.host.folders import locked, state_folder
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.host.reading import read_bytes
 from npucli.host.writing import writing
 from npucli.profiler.report import Comparison, Profile
@@ -149,7 +149,7 @@ class History:
         try:
             version = msgspec.json.decode(data, type=_Header).format_version
             hint = "Upgrade npu, or point NPU_PROFILES elsewhere."
-            check_version(path, version, FORMAT_VERSION, hint=hint)
+            refuse_newer(path, version, FORMAT_VERSION, hint=hint)
             return msgspec.json.decode(data, type=_Index)
         except ValueError as error:
             hint = f"Move {self.folder} aside. Each profile-N.json in it can be read as a file."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from npucli.errors import BadInput
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.host.reading import read_text
 from npucli.profiler.report import FORMAT_VERSION, Comparison, Profile
 from npucli.units import MIB
@@ -31,7 +31,7 @@ def read_report(path: str) -> Profile | Comparison:
     try:
         header = msgspec.json.decode(text, type=_Header)
         newest = max(each.format_version or 0 for each in (header, *header.profiles))
-        check_version(path, newest, FORMAT_VERSION)
+        refuse_newer(path, newest, FORMAT_VERSION)
         report = msgspec.json.decode(text, type=Comparison if header.profiles else Profile)
         for profile in profiles_in(report):
             for problem in _problems(profile):

@@ -19,7 +19,7 @@ from npucli.compiler.calls import RANDOM
 from npucli.compiler.kernels import Kernel
 from npucli.errors import BadInput
 from npucli.host.folders import cache_folder, make_private_file
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.ops.registry import LATEST_OPSET, find
 from npucli.ops.tensors import Array
 from npucli.units import GIB
@@ -147,7 +147,7 @@ class ResultCache:
                 self._db.execute(statement)
         elif owner != _APPLICATION_ID:
             raise sqlite3.DatabaseError("it is another program's database")
-        check_version(self.path, version, FORMAT_VERSION, code="bad_cache", layer="runtime")
+        refuse_newer(self.path, version, FORMAT_VERSION, code="bad_cache", layer="runtime")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from npucli.compiler.archive import plain, unpacked
 from npucli.errors import BadInput
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.host.outputs import Kind, check_output
 from npucli.host.writing import writing
 from npucli.ops.tensors import Array
@@ -55,7 +55,7 @@ class Checkpoint:
         )
         if magic != _MAGIC:
             raise self._refusal("is not a checkpoint", "Name another file.")
-        check_version(self.path, version, FORMAT_VERSION, code="bad_checkpoint", layer="runtime")
+        refuse_newer(self.path, version, FORMAT_VERSION, code="bad_checkpoint", layer="runtime")
         if zlib.crc32(body := data[_PREAMBLE.size :]) != checksum:
             raise self._refusal("is damaged", "Delete it to start from the beginning.")
         owner, next_kernel, tensors, overflow = unpacked(body)

@@ -17,7 +17,7 @@ from npucli.host.processes import HostProcess
 from npucli.node.node import Node
 from npucli.server.caller import Caller
 from npucli.store.database import Database, missing
-from npucli.store.links import real_state
+from npucli.store.symlinks import real_state
 from npucli.store.tables import Tables
 from npucli.world.simulation import Simulation
 from npucli.world.world import World

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from npucli.errors import StateError
 from npucli.host.folders import make_private_file, state_folder
-from npucli.host.formats import check_version
+from npucli.host.formats import refuse_newer
 from npucli.store import schema
 
 LOCK_WAIT_S = 120.0
@@ -140,7 +140,7 @@ class Database:
             elif application != schema.APPLICATION_ID:
                 raise _foreign(path)
             newest, hint = len(schema.MIGRATIONS), "Upgrade npu. The file was left as it is."
-            check_version(path, version, newest, refusal=StateError, code="state_newer", hint=hint)
+            refuse_newer(path, version, newest, refusal=StateError, code="state_newer", hint=hint)
         except BaseException:
             connection.close()
             raise

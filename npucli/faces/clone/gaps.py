@@ -1,6 +1,6 @@
 """What a paste leaves out or hides. Each gap gets a note, and none passes for a fact."""
 
-from npucli.catalog.tables import TableLayout
+from npucli.catalog.smi_layout import TableLayout
 from npucli.faces.clone.table import MASKED, Table
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from npucli.catalog.tables import ProcessLayout, TableLayout
+from npucli.catalog.smi_layout import ProcessLayout, TableLayout
 from npucli.faces.clone.paste import Line
 from npucli.faces.clone.table import READINGS, TOKEN, ChipRows, Table, process_fields
 

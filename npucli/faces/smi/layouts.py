@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from npucli.catalog.chips import Chip
-from npucli.catalog.tables import ProcessLayout, TableLayout
+from npucli.catalog.smi_layout import ProcessLayout, TableLayout
 from npucli.catalog.versions import release_of
 from npucli.faces.view import View
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from npucli.catalog.tables import ProcessLayout, TableLayout
+from npucli.catalog.smi_layout import ProcessLayout, TableLayout
 from npucli.faces.view import ChipView, View, process_name
 from npucli.text import plain
 from npucli.units import MIB

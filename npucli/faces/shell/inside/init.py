@@ -12,7 +12,7 @@ import select
 import sys
 import termios
 
-from . import kernel, table
+from . import kernel, proc
 from .frames import receive, send
 from .reads import Reads
 from .stand_ins import StandIns
@@ -27,7 +27,7 @@ class Init:
         self._stand_ins = StandIns()
         tree = Tree()
         self.build, self.mask, self.write = tree.build, tree.mask, tree.write
-        self._reads, self.listening = Reads(), table.listening_ports
+        self._reads, self.listening = Reads(), proc.listening_ports
         self.keep, self.watch = self._stand_ins.keep, self._reads.watch
 
     def take_news(self) -> tuple[list[int], list[str]]:
@@ -78,19 +78,19 @@ class Init:
 
     def processes(self) -> list[tuple[int, str, str, int, str]]:
         """The command's own: each one's pid, name, state, parent and command line."""
-        found = table.descendants().items()
-        return [(p, *row, table.command_line_of(p)) for p, row in found if p not in self._stand_ins]
+        found = proc.descendants().items()
+        return [(p, *row, proc.command_line_of(p)) for p, row in found if p not in self._stand_ins]
 
     def is_busy(self) -> bool:
         """Also once the command has ended: what it left asleep must not move the clock."""
-        found = table.descendants()
+        found = proc.descendants()
         return self._command not in found or any(row[1] in "RD" for row in found.values())
 
     def signal(self, pid: int | None, number: int) -> None:
         """Only ever a process that we started, or its offspring. None is the command's group."""
         if pid is None and self._command:
             os.killpg(self._command, number)
-        elif pid in table.descendants():
+        elif pid in proc.descendants():
             os.kill(pid, number)
         else:
             raise ProcessLookupError(3, "No such process")
@@ -110,7 +110,7 @@ class Init:
     def end_all(self) -> None:
         """In a sandbox the kernel does this, when its first process ends."""
         groups = [-self._command] if self._command else []
-        while not self._is_sandboxed and (left := [*groups, *table.descendants()]):
+        while not self._is_sandboxed and (left := [*groups, *proc.descendants()]):
             groups = []
             for pid in left:
                 try:

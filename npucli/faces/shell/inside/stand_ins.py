@@ -8,7 +8,7 @@ import os
 import time
 
 from .kernel import drop_capabilities, fork_as
-from .table import status_of
+from .proc import status_of
 
 _NAMES = "/run/npu/names"
 

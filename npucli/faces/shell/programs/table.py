@@ -13,7 +13,6 @@ TOOLBOX = f"{ASCEND}/toolbox/6.0.0"
 
 # By module, the programs that it has a function for.
 _SYSTEM = {
-    "ages": ("ps",),
     "bmc": ("ipmitool",),
     "clock": ("clock", "date", "find", "sleep", "stat", "timeout", "touch"),
     "holders": ("fuser", "lsof"),
@@ -22,6 +21,7 @@ _SYSTEM = {
     "mpi": ("mpirun",),
     "pci": ("lspci",),
     "power": ("halt", "poweroff", "reboot", "shutdown", "uptime"),
+    "ps": ("ps",),
     "remote": ("hostname", "ping", "scp", "ssh"),
     "resources": ("df", "free", "uname"),
     "services": ("service", "systemctl"),
