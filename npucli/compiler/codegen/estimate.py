@@ -170,7 +170,7 @@ def _product(loop: Loop, bus: Bus, clock: float, latency: float) -> float:
         stages = (drain, vector, store) if loop.exit == "relay" else (drain + vector, store)
         pace = max(stages)
         if loop.out_slots == 1:
-            pace = max(stages[0] + stages[1], stages[-2] + stages[-1])
+            pace = vector + max(drain, store)
         hold = max(
             (strips - loop.out_slots * place) * stage + 2 * sum(stages[:place])
             for place, stage in enumerate(stages)
