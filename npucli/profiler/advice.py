@@ -1,6 +1,6 @@
 """Advice whose gain is known: each change is made, and the model is scheduled again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -39,6 +39,15 @@ def advise(source: Source, placed: Placed, *, tuned: bool = False) -> tuple[Advi
     trials += _rewrites(source, placed) if placed.fits else _remedies(source, placed)
     if placed.fits:
         trials += _launches(source, placed, tuned)
+    found = _tried(trials, placed)
+    if placed.fits and not any(advice.code in ("batch", "launch") for advice in found):
+        found += _tried(_exported_larger(placed), placed)
+    # Of several ways to make one change, the best.
+    best = {each.change: each for each in sorted(found, key=lambda advice: advice.speedup)}
+    return tuple(sorted(best.values(), key=lambda advice: -advice.speedup)[:MAX_ADVICE])
+
+
+def _tried(trials: Iterable[Trial], placed: Placed) -> list[Advice]:
     found = []
     for code, change, how, trial in trials:
         try:
@@ -52,9 +61,7 @@ def advise(source: Source, placed: Placed, *, tuned: bool = False) -> tuple[Advi
             found.append(
                 Advice(code=code, change=change, how=how, time_ms=ms(time_us), speedup=gain)
             )
-    # Of several ways to make one change, the best.
-    best = {each.change: each for each in sorted(found, key=lambda advice: advice.speedup)}
-    return tuple(sorted(best.values(), key=lambda advice: -advice.speedup)[:MAX_ADVICE])
+    return found
 
 
 def at_batch(target: Target, batch: int) -> Target:
@@ -183,6 +190,28 @@ def _launch_share(placed: Placed) -> float:
     entries = [entry for entry in placed.schedules[0].kernels if entry.cost.time_us]
     bound_us = sum(entry.cost.time_us for entry in entries if bound_of(entry) == "launch")
     return bound_us / sum(entry.cost.time_us for entry in entries) if entries else 0.0
+
+
+def _exported_larger(placed: Placed) -> Iterator[Trial]:
+    """For a launch-bound model whose batch is fixed: its own kernels, each with more items."""
+
+    def larger(kernel: Kernel) -> Work:
+        work, more = kernel.work, _BATCH_FACTOR - 1
+        weights = sum(tensor.nbytes for tensor in kernel.inputs if tensor.is_constant)
+        rows = isinstance(work, MatMul) and work.shared_b
+        sizes = ("m" if rows else "batch", "elements", "operations", "size_bytes", "written_bytes")
+        changes = {n: getattr(work, n) * _BATCH_FACTOR for n in sizes if hasattr(work, n)}
+        read_bytes = work.read_bytes + more * max(0, work.read_bytes - weights)
+        return structs.replace(work, read_bytes=read_bytes, **changes)
+
+    batch = placed.batch * _BATCH_FACTOR
+    if (share := _launch_share(placed)) >= _LAUNCH_BOUND:
+        yield (
+            "launch",
+            f"{share:.0%} of the time is launch-bound: run {batch} items at once",
+            f"build the model for a batch of {batch}",
+            lambda: replace(_with_works(placed, larger), batch=batch),
+        )
 
 
 def _with_works(placed: Placed, change: Callable[[Kernel], Work]) -> Placed:

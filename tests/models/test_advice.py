@@ -1,7 +1,5 @@
 """On real models, following a piece of advice gives the time that it promised."""
 
-import shlex
-
 import pytest
 
 from tests.models.real import Unavailable, inputs_for, model_path
@@ -55,5 +53,4 @@ def test_advice_keeps_its_promise(name, npu, tmp_path, monkeypatch):
                     "NPU_TUNINGS", str(tmp_path / f"{number}{each['code']}{len(how)}.json")
                 )
                 got_ms = npu.json(f"{command} --no-advice", model)["time_ms"]
-            print(name, options, shlex.quote(how), each["time_ms"], got_ms)
-            assert got_ms == pytest.approx(each["time_ms"], rel=0.15), (options, each)
+            assert got_ms == pytest.approx(each["time_ms"], rel=0.02), (options, each)

@@ -2,7 +2,12 @@
 
 import re
 
+import numpy as np
+import onnx
+import pytest
+
 from npucli.catalog.chips import load_chip
+from tests.graphs import model_of
 
 
 def test_a_kernels_range_is_that_of_its_kind_and_chip(blank):
@@ -44,3 +49,15 @@ def test_an_older_calibration_keeps_its_own_figures(tmp_path):
         (tmp_path / f"{name}.toml").write_text(f'extends = "910B3"\n[timing]\n{table}')
     fitted, edited = (load_chip(f"{tmp_path}/{name}.toml").timing for name in ("fitted", "edited"))
     assert fitted.matmul_setup_us == 0 < edited.matmul_setup_us
+
+
+def test_so_is_one_whose_batch_is_fixed(blank, tmp_path):
+    def profiled(batch):
+        text = f"""g (float[{batch},16] x) => (float[{batch},16] y) {{
+            a = Reshape(x, shape) b = Softmax(a) c = Neg(b) y = Softmax(c) }}"""
+        onnx.save(model_of(text, shape=np.array([batch, 16])), tmp_path / "fixed.onnx")
+        return blank.json("profile --chip 910B3", tmp_path / "fixed.onnx")
+
+    [advice] = [each for each in profiled(1)["advice"] if each["code"] == "launch"]
+    assert "100% of the time" in advice["change"] and advice["how"].endswith("batch of 4")
+    assert profiled(4)["time_ms"] == pytest.approx(advice["time_ms"], rel=0.15)
