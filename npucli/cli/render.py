@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 import click
@@ -41,6 +42,7 @@ def screen_columns() -> int:
     return shutil.get_terminal_size().columns
 
 
+@cache
 def status(word: str) -> Styled:
     """A state or a health, in its colour."""
     return Styled((word, _STYLE_OF.get(word, "")))

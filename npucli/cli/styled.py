@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 _GAP = "  "
+_BAR_MARKS = "━┄█▒·"
 _LEAST_FOLDED_COLUMNS = 8
 
 
 def _columns(text: str) -> int:
-    if text.isascii():
+    if text.strip(_BAR_MARKS).isascii():
         return len(text)
     from rich.cells import cell_len
 

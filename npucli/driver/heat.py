@@ -5,6 +5,7 @@ is known at any time without stepping to it.
 """
 
 import math
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -40,12 +41,12 @@ class Heat(Struct, frozen=True):
         now_c = self.at(time_us)
         return (self.target_c if abs(now_c - limit_c) <= _NEAR_C else now_c) > limit_c + _NEAR_C
 
-    def crossing(self, limit_c: float, after_us: int) -> int | None:
-        """When the temperature next reaches a limit, if it ever does."""
+    def crossing(self, limits_c: Iterable[float], after_us: int) -> int | None:
+        """When the temperature next reaches one of some limits, if it ever does."""
         low, high = sorted((self.at(after_us), self.target_c))
-        if not low + _NEAR_C < limit_c < high - _NEAR_C:
+        if not (ahead := [c for c in limits_c if low + _NEAR_C < c < high - _NEAR_C]):
             return None
-        left = (limit_c - self.target_c) / (self.start_c - self.target_c)
+        left = max((limit_c - self.target_c) / (self.start_c - self.target_c) for limit_c in ahead)
         return max(after_us + 1, self.start_us + math.ceil(-self.lag_us * math.log(left)))
 
 

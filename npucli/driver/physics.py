@@ -41,7 +41,7 @@ def cooling_of(definition: Definition, device: int, board: Board) -> heat.Coolin
 
 
 def is_off_bus(board: Board) -> bool:
-    return any(defect.effects.off_bus for defect in board.defects)
+    return bool(board.defects) and any(defect.effects.off_bus for defect in board.defects)
 
 
 def move_link(seed: int, board: Board, now_us: int, is_alone: bool) -> None:
@@ -64,6 +64,8 @@ def move_link(seed: int, board: Board, now_us: int, is_alone: bool) -> None:
     link.rate = rate
     if link.load or link.traffic.share:
         link.traffic = link.traffic.going_on(now_us, share=link.load * inside_rate(board, is_alone))
+    if not (link.port_load or link.is_congested or board.defects) and link.port_traffic.is_still:
+        return
     every = [defect.effects for defect in board.defects if rate]
     link.port_traffic = link.port_traffic.going_on(
         now_us,
@@ -79,7 +81,7 @@ def inside_rate(board: Board, is_alone: bool) -> float:
 
     A lone server has nobody to reach through its ports, which there stand for all of its links.
     """
-    rate = min((defect.effects.hccs_rate for defect in board.defects), default=1.0)
+    rate = min(defect.effects.hccs_rate for defect in board.defects) if board.defects else 1.0
     return min(rate, board.link.rate) if is_alone else rate
 
 
@@ -108,7 +110,7 @@ def move_heat(chip: Chip, board: Board, cooling: heat.Cooling, now_us: int) -> N
 
 def move_supply(chip: Chip, board: Board, now_us: int) -> None:
     limits = (d.effects.supply_limit for d in board.defects if d.effects.supply_limit is not None)
-    if not any(board.draw_w > heat.power_w(chip, limit) for limit in limits):
+    if not board.defects or not any(board.draw_w > heat.power_w(chip, limit) for limit in limits):
         board.overloaded_since_us = None
     elif board.overloaded_since_us is None:
         board.overloaded_since_us = now_us
@@ -157,8 +159,10 @@ def task_error(board: Board, driver_version: str) -> int | None:
 def next_due(chip: Chip, board: Board, now_us: int) -> int | None:
     thermal = chip.thermal
     limits = (thermal.throttle_c, thermal.memory_alarm_c, thermal.alarm_c, thermal.shutdown_c)
-    times = [board.heat.crossing(limit_c, now_us) for limit_c in limits]
-    times += [defect.flap_due_us for defect in board.defects]
+    crossing_us = board.heat.crossing(limits, now_us)
+    if not board.defects:
+        return crossing_us
+    times = [crossing_us, *(defect.flap_due_us for defect in board.defects)]
     if board.overloaded_since_us is not None:
         times.append(board.overloaded_since_us + _SUPPLY_HOLDS_US)
     return min((time_us for time_us in times if time_us is not None), default=None)

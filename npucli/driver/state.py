@@ -54,6 +54,10 @@ class Traffic(Struct, frozen=True, omit_defaults=True):
     pausing_s: float = 0.0
     paused_s: float = 0.0
 
+    @property
+    def is_still(self) -> bool:
+        return not (self.share or self.is_lossy or self.sends_pauses or self.hears_pauses)
+
     def at(self, now_us: int) -> "Traffic":
         passed_s = (now_us - self.since_us) / 1e6
         return replace(

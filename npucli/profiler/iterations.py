@@ -44,7 +44,7 @@ def iterate(placed: Placed, cold: list[Schedule], count: int, *, events: bool) -
             schedules = min(both, key=latest)
         time_us = latest(schedules)
         curves = [o.curve(chip, load) for o, load in zip(outlooks, loads, strict=True)]
-        crossings = [curve.crossing(limit_c, 0) for curve in curves]
+        crossings = [curve.crossing([limit_c], 0) for curve in curves]
         until = [math.ceil(at / time_us) if at and time_us else left for at in crossings]
         runs = min(left, *until) if phases else 1
         # A rank that reached the throttle point stays there.

@@ -64,10 +64,17 @@ def pending(server: Server, plan: Plan) -> list[NodeInfo]:
 
 
 def roll_out(
-    server: Server, plan: Plan, on_batch: Callable[[int], None] = lambda count: None
+    server: Server,
+    plan: Plan,
+    on_batch: Callable[[int], None] = lambda count: None,
+    nodes: list[NodeInfo] | None = None,
 ) -> Rollout:
-    """A node that fails stays cordoned. Run again, it goes on with the nodes that are left."""
-    nodes, started_us = pending(server, plan), server.clock.read().time_us
+    """Update `nodes`, which are those that are `pending` unless the caller has just found them.
+
+    A node that fails stays cordoned. Run again, it goes on with the nodes that are left.
+    """
+    nodes = pending(server, plan) if nodes is None else nodes
+    started_us = server.clock.read().time_us
     results = {name: Updated(name=name, result="current") for name in server.nodes.select()}
     is_halted = False
     for number, batch in enumerate(_batches(nodes, plan), 1):
@@ -127,10 +134,14 @@ def _update(server: Server, batch: list[NodeInfo], plan: Plan) -> dict[str, str]
         for tested in on(left).health.diagnose(level=1, after_us=plan.soak_us).devices:
             for test in (test for test in tested.tests if test.result == "fail"):
                 failures.setdefault(tested.node, f"device {tested.id}, {test.name}: {test.detail}")
+    cordons: dict[str | None, list[str]] = {}
     for node in batch:
         own = None if node.cordon_reason in (_REASON, _FAILED_REASON) else node.cordon_reason
-        if reason := own or (_FAILED_REASON if node.name in failures else None):
-            on([node.name]).nodes.cordon(reason=reason)
+        reason = own or (_FAILED_REASON if node.name in failures else None)
+        cordons.setdefault(reason, []).append(node.name)
+    for reason, alike in cordons.items():
+        if reason:
+            on(alike).nodes.cordon(reason=reason)
         else:
-            on([node.name]).nodes.uncordon()
+            on(alike).nodes.uncordon()
     return failures

@@ -314,11 +314,13 @@ class Transactions:
     ) -> T:
         """Start work that takes simulated time, and report on it at its end.
 
-        The clock moves there within the same transaction, unless the server is set to wait.
+        The clock moves there within the same transaction, unless the server is set to wait, so
+        `finish` must take anew any node that it changes.
         """
         with self.change() as world:
             pending = begin(world)
             world.settle()
+            world.let_go()
             while not world.clock.wait and (time_us := pending(world)) is not None:
                 world.run_until(time_us)
             if pending(world) is None:

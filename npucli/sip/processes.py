@@ -28,7 +28,10 @@ class Processes:
         return process
 
     def get(self, number: int | None) -> Process | None:
-        return next((p for p in self._state.processes if p.number == number), None)
+        for process in self._state.processes:
+            if process.number == number:
+                return process
+        return None
 
     def owner(self, host: HostProcess, name: str) -> Process:
         """The record under which a host process holds plain buffers."""

@@ -1,6 +1,7 @@
 """The table of memory blocks. A device's blocks, free ones too, tile its whole address space."""
 
 import sqlite3
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -54,10 +55,19 @@ class Blocks:
 
     def _change(self, statement: str, *values: object) -> None:
         if self._must_copy:
-            rows = self._connection.execute("SELECT * FROM blocks WHERE node = ?", (self._node,))
-            self._connection, self._must_copy = schema.scratch(self._connection, "blocks"), False
-            self._connection.executemany("INSERT INTO blocks VALUES (?,?,?,?,?,?,?,?,?,?)", rows)
+            self._copy("TRUE")
         self._connection.execute(statement, (self._node, *values))
+
+    def _copy(self, clause: str) -> None:
+        query = f"SELECT * FROM blocks WHERE node = ? AND {clause}"
+        rows = self._connection.execute(query, (self._node,))
+        self._connection, self._must_copy = schema.scratch(self._connection, "blocks"), False
+        self._connection.executemany("INSERT INTO blocks VALUES (?,?,?,?,?,?,?,?,?,?)", rows)
+
+    def keep_only(self, devices: Iterable[int]) -> None:
+        """Leave the other devices' blocks out of a draft that has yet to change any."""
+        assert self._must_copy
+        self._copy(f"device IN ({','.join(map(str, devices))})")
 
     def put(self, block: Block) -> None:
         """Add a block, or replace the one at its address."""

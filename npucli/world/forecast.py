@@ -11,7 +11,7 @@ from npucli.sip import reporting
 from npucli.store.documents import WORLD
 from npucli.store.due import Queue
 from npucli.units import DAY
-from npucli.world import registry
+from npucli.world import progress, registry
 from npucli.world.simulation import Simulation
 from npucli.world.state import Cause, Job
 from npucli.world.world import World
@@ -35,15 +35,19 @@ def symptom_due(world: Simulation, node: Node, cause: Cause) -> int | None:
         return None
     future = _narrowed(world, node, cause)
     shows = _sign(future, future.node(node.number), cause)
+    if cause.variant.host == "leak" and registry.struck_causes(node) in ([], [cause]):
+        future.run_until(onset_us)
+        for job in registry.live_jobs(future, future.node(node.number)):
+            progress.leak_ahead(future, job, job.on(node.number))
     return future.run_to(lambda _: future.now_us >= onset_us and shows(), onset_us + _FORESIGHT_US)
 
 
 def _narrowed(world: Simulation, node: Node, cause: Cause) -> Simulation:
-    """A draft in which only the cause's device and the jobs on it move."""
+    """A draft in which only the cause's device, the jobs on it and their unsteady devices move."""
     jobs, moving = _jobs_on(world, node, cause.device), [*registry.struck_causes(node), cause]
-    scope = sorted(
-        {cause.device, *(device for job in jobs for device in job.devices_on(node.number))}
-    )
+    afflicted = {each.device for each in moving}
+    shared = {cause.device, *(device for job in jobs for device in job.devices_on(node.number))}
+    scope = sorted(device for device in shared if device in afflicted or _is_unsteady(node, device))
     if any(each.variant.spreads for each in moving):
         scope, jobs = node.select(None), registry.jobs_of(world, node)
     future = world.draft()
@@ -55,6 +59,9 @@ def _narrowed(world: Simulation, node: Node, cause: Cause) -> Simulation:
     future.documents.put(node.number, "hardware", hardware)
     twin = future.node(node.number)
     twin.driver.scope = scope
+    if cause.variant.shows_as == "job-failure":
+        # It ends before any job starts again, which is when the others' memory would count.
+        twin.sip.memory.blocks.keep_only(scope)
     registry.roster(twin).live = [job.number for job in jobs if job.is_live]
     future.queue.set(("node", node.number, 0), world.now_us)
     for job in jobs:
@@ -63,6 +70,12 @@ def _narrowed(world: Simulation, node: Node, cause: Cause) -> Simulation:
         if other.device in scope and other.number in registry.cause_index(node).devices:
             registry.schedule_cause(twin, other)
     return future
+
+
+def _is_unsteady(node: Node, device: int) -> bool:
+    board, record = node.driver.hardware.boards[device], node.sip.devices[device]
+    is_due = board.due_us is not None or record.due_us is not None
+    return is_due or bool(board.defects or record.watches or record.pending_pages)
 
 
 def _sign(world: World, node: Node, cause: Cause) -> Callable[[], bool]:

@@ -129,6 +129,16 @@ def _leak(world: World, job: Job, placement: Placement) -> None:
         jobs.lose_rank(world, placement, device)
 
 
+def leak_ahead(world: World, job: Job, placement: Placement) -> None:
+    """For a forecast in which nothing else happens: leak at once all that there is room for."""
+    if placement.leaks_on is None or placement.leak_us is None or job.state != "running":
+        return
+    memory, process = world.node(placement.node).sip.memory, jobs.process_of(world, placement)
+    while times := memory.largest_free_bytes(placement.leaks_on) // _LEAK_BYTES:
+        memory.allocate(placement.leaks_on, times * _LEAK_BYTES, owner=process)
+        placement.leak_us += times * LEAK_EVERY_US
+
+
 def _measure(world: World, job: Job, placement: Placement, uses_ports: bool) -> None:
     driver, devices = world.node(placement.node).driver, job.devices_on(placement.node)
     placement.memory_bytes = sum(jobs.process_of(world, placement).holds.values())

@@ -55,7 +55,7 @@ class ChipSymptoms:
     def _temperature_c(self, rule: Rule) -> float | None:
         heat, now_us = self._node.driver.hardware.boards[self._device].heat, self._node.now_us
         limit_c = rule.threshold or 0
-        self.due_us.append(heat.crossing(limit_c, now_us))
+        self.due_us.append(heat.crossing([limit_c], now_us))
         return max(limit_c, heat.at(now_us)) if heat.is_above(limit_c, now_us) else None
 
     @property

@@ -96,7 +96,7 @@ class World:
         self.tables.nodes.put(with_memory(node, self.tables.nodes.get(node.number)))
 
     def let_go(self) -> None:
-        """The command is over, and another will use this world."""
+        """The command has done with the nodes that it held."""
         self._unsummarised |= self.held_nodes
         self.held_nodes = set()
 

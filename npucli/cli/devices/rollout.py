@@ -63,7 +63,7 @@ def rollout(
     if nodes := pending(app.server, plan):
         app.confirm(f"Update {compress(node.name for node in nodes)}?", yes)
     with progress("Updating", len(nodes)) as on_batch:
-        result = roll_out(app.server, plan, on_batch)
+        result = roll_out(app.server, plan, on_batch, nodes if yes else None)
     app.show(result, _draw)
     app.exit(Exit.OK if result.completed else Exit.NOT_PASSED)
 

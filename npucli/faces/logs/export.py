@@ -24,9 +24,10 @@ def export(
             raise BadInput("name_taken", message, "Name a new folder.")
         for node in nodes:
             files: dict[str, list[str]] = {}
-            for path, text in _lines(server.on(node), job):
-                files.setdefault(os.path.join(folder, node, path), []).append(f"{text}\n")
-            for path, texts in files.items():
+            for name, text in _lines(server.on(node), job):
+                files.setdefault(name, []).append(f"{text}\n")
+            for name, texts in files.items():
+                path = os.path.join(folder, node, name)
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 write_file(path, "".join(texts).encode())
             count += len(files)
@@ -45,5 +46,5 @@ def _lines(server: Server, job: str) -> Iterator[tuple[str, str]]:
     own = [entry for entry in own if entry.job == own[-1].job]
     records = replace(records, entries=own, jobs=[j for j in records.jobs if j.job == job])
     for path, rank, text in JobScribe(view, lambda pid: pid).ranked_lines(records):
-        name = "console.log" if path.startswith(CONSOLES) else os.path.relpath(path, PLOGS)
+        name = "console.log" if path.startswith(CONSOLES) else path.removeprefix(f"{PLOGS}/")
         yield f"rank-{rank.rank}/{name}", text

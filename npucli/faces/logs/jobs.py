@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -25,7 +26,7 @@ _MOST_NAME_LENGTH = 60
 Written = tuple[str, int, str]
 
 
-class _Rank(Struct, frozen=True):
+class _Rank(Struct, frozen=True, dict=True):
     job: str
     rank: int
     ranks: int
@@ -33,7 +34,7 @@ class _Rank(Struct, frozen=True):
     pid: int
     started_us: int
 
-    @property
+    @cached_property
     def console(self) -> str:
         name = re.sub(r"[^\w.-]|^\.", "_", self.job)[:_MOST_NAME_LENGTH]
         return f"{CONSOLES}/{name}/rank-{self.rank}.log"

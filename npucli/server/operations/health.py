@@ -115,7 +115,7 @@ class HealthOperations(Operations):
         def finish(world: World) -> Diagnosis:
             results = []
             for number, (selected, stressed, _) in tested.items():
-                node = world.hold(number)
+                node = world.node(number)
                 for device in selected:
                     tests = list(diagnosis.examine(node, device, level))
                     if device in stressed:
@@ -128,8 +128,8 @@ class HealthOperations(Operations):
 
                 across = suspects.search(world, {n: each[0] for n, each in tested.items()}, level)
             for number, (_, _, stressor) in tested.items():
-                if process := (processes := world.node(number).sip.processes).get(stressor):
-                    processes.end(process)
+                if process := world.node(number).sip.processes.get(stressor):
+                    world.hold(number).sip.processes.end(process)
             passed = all(r.passed for r in results) and not (across and across.suspects)
             return Diagnosis(passed, level, takes_us / 1e6, results, across)
 
