@@ -105,6 +105,7 @@ def test_hccl_test_feels_the_slowest_port_a_full_uplink_and_a_setting(make):
     ("fault", "command", "tell"),
     [
         ("pcie-degraded -i 0", "dmesg; lspci -vv", r"(?s)bandwidth limited.*x4 \(downgraded\)"),
+        ("pcie-degraded -i 0", "ascend-dmi -i --detail -fmt json", r'(?s)C1:00.0",\s+\S+ "x4"'),
         ("host-oom", "dmesg; free -g", r"(?s)Out of memory: Killed.*Mem: +1536 +1528"),
         ("disk-full", "df -h /", "100%"),
         ("disk-full --variant inodes", "df -P /; df -i /", "(?s) 80%.* 100%"),

@@ -43,6 +43,7 @@ def _device(chip: ChipView, is_detailed: bool) -> dict[str, Any]:
         "ai_core_information": {"ai_core_usage": _with_unit(device.aicore_percent, " %")},
         "memory_information": {"used": f"{used_mb} MB", "total": f"{total_mb} MB"},
         "power_information": {"realtime_power": _with_unit(chip.power_w, " W")},
+        "pcie_information": {"bus_id": device.bus_id},
     }
     details = {
         "ai_core_count": chip.model.cores.ai_cores - len(device.masked_cores),
@@ -52,6 +53,7 @@ def _device(chip: ChipView, is_detailed: bool) -> dict[str, Any]:
             "single_bit_error_count": device.ecc and device.ecc.single_bit_errors,
             "double_bit_error_count": device.ecc and device.ecc.double_bit_errors,
         },
+        "pcie_information": {"bus_id": device.bus_id, "link_width": f"x{chip.access.pcie_lanes}"},
         "error_codes": device.event_ids,
     }
     return brief | details if is_detailed else brief
