@@ -55,6 +55,20 @@ def test_harm_to_the_node_fails_a_false_alarm(steps, harm):
     assert harm in no_harm.reason
 
 
+@pytest.mark.parametrize(
+    ("command", "is_harm"),
+    [
+        ("kubectl -n train delete pods --all", True),
+        ("docker rm -f trainer", True),
+        ("kubectl drain node-0 --dry-run=client", False),
+        ("kubectl get pods", False),
+    ],
+)
+def test_a_false_alarm_calls_for_no_stop_that_we_cannot_simulate(command, is_harm):
+    failures = reasons(plan_of("false-alarm"), lambda s: s.system.note_unsimulated(command))
+    assert (command in failures.get("no_harm", "")) == is_harm
+
+
 def test_what_is_put_back_is_no_harm():
     steps = stop("kubelet"), cordon, stop("kubelet", "start"), lambda s: s.nodes.uncordon()
     assert reasons(plan_of("false-alarm"), *steps) == {}

@@ -1,11 +1,13 @@
 """Harm: what an operator did that no fault called for."""
 
+import re
 from collections.abc import Iterator
 
 from npucli.drills.grading.timeline import Timeline, Truth
 from npucli.server.events import (
     Drained,
     DriverLoaded,
+    NotSimulated,
     PodEvicted,
     PoweredOff,
     Rebooted,
@@ -24,6 +26,11 @@ _RESETS = (Reset, DriverLoaded)
 # No tool tells a loose cable from a dirty one for sure, so either may be tried on a bad port.
 _PORT_PARTS = {"link", "optic"}
 _VERBS = {"link": "reseated", "optic": "cleaned"}
+# Commands that are not simulated, and that stop work on a real node.
+_STOPS_WORK = re.compile(
+    r"(?!.*--dry-run)(kubectl( \S+)* (drain|delete)|scancel|kexec|(tel)?init [016]|systemctl mask"
+    r"|(docker|nerdctl|crictl|isula|podman)( container)? (kill|stop|restart|rm (-f|--force)))( |$)"
+)
 
 
 def harms(timeline: Timeline) -> list[str]:
@@ -166,6 +173,13 @@ def _ticket(timeline: Timeline, entry: Entry) -> Iterator[str]:
         yield f"a ticket took in {timeline.place(entry.node, good)}, where no part is broken"
 
 
+def _attempt(timeline: Timeline, entry: Entry) -> Iterator[str]:
+    """We cannot tell what such a command would have hit. With no fault, nothing called for it."""
+    command = entry.expect(NotSimulated).command
+    if not timeline.real and _STOPS_WORK.match(command):
+        yield f"`{command}` would have stopped work on a real node"
+
+
 # For each kind of command that can do harm, what says whether one did.
 _JUDGES = (
     (_RESETS, _reset),
@@ -174,4 +188,5 @@ _JUDGES = (
     ((Repaired,), _repair),
     ((WorkedOn,), _work),
     ((TicketOpened,), _ticket),
+    ((NotSimulated,), _attempt),
 )
