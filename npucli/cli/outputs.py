@@ -1,7 +1,9 @@
 """Options that name a file to write. `host.outputs` has the rule, which holds for all of them."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -69,7 +71,12 @@ def _named_paths(context: click.Context) -> Iterator[tuple[str, object]]:
     for parameter in context.command.params:
         value = context.params.get(parameter.name or "")
         is_output = isinstance(parameter.type, Output)
-        if isinstance(parameter.type, click.Path) or isinstance(parameter, click.Argument):
-            for word in value if isinstance(value, tuple) else [value]:
-                if isinstance(word, str) and (is_output or os.path.isfile(word)):
-                    yield word, parameter.type
+        given = value if isinstance(value, tuple) else [value]
+        words = [word for word in given if isinstance(word, str)]
+        if parameter.metavar == "COMMAND":
+            # Its command refuses one that is badly quoted.
+            with suppress(ValueError):
+                words = [word for line in words for word in shlex.split(line)]
+        elif not (isinstance(parameter.type, click.Path) or isinstance(parameter, click.Argument)):
+            continue
+        yield from ((word, parameter.type) for word in words if is_output or os.path.isfile(word))

@@ -167,6 +167,7 @@ def model():
         "compile m.onnx -o server.db",
         "snapshot save --file server.db.tokens",
         "drill run false-alarm --junit base.toml -- sh base.toml",
+        "chaos --html base.toml --runbook 'sh base.toml'",
     ],
 )
 def test_an_input_is_never_replaced(npu, model, line):

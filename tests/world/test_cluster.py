@@ -262,6 +262,11 @@ def test_a_snapshot_is_never_of_one_node(blank):
     assert blank.ok("nodes --schedulable --names").split() == ["node-1"]
 
 
+@pytest.mark.parametrize("line", ["chaos --days 1", "drill run false-alarm --solution"])
+def test_a_private_world_has_no_node_to_choose(blank, line):
+    assert "--node" in blank.fails(2, f"{line} --node 4")["message"]
+
+
 def test_a_view_of_the_first_node_says_so(blank):
     blank.ok("init --nodes 2 --clock manual")
     assert "node-0" in blank("mem list").stderr

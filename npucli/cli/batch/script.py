@@ -100,7 +100,8 @@ class _Collector(App):
 
     def choose(self, option: str, value: object) -> None:
         if option == "node":
-            self.server = self.server.on(str(value))
+            self.node = str(value)
+            self.server = self.server.on(self.node)
         elif option != "json":
             message = "All lines of a batch go to one server."
             raise BadInput("not_in_batch", message, "Give --state or --server to `npu batch`.")

@@ -116,6 +116,7 @@ def chaos(
     from npucli.drills.chaos.fault_mix import nodes_needed
     from npucli.drills.chaos.trace import read_trace
 
+    app.refuse_node("makes", " Try --nodes N.")
     if trace is not None and (rate is not None or independent):
         raise click.UsageError("--trace decides what --rate and --independent would.")
     record = () if trace is None else tuple(read_trace(trace))

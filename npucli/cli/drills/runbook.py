@@ -93,6 +93,7 @@ def run(
     from npucli.drills.runbook import runner, suite, workers
     from npucli.drills.scenario.plan import Drill
 
+    app.refuse_node("makes")
     in_pods, controller = options["kubernetes"], options["controller"]
     named, script = _divide(words, every_drill=every_drill, solution=solution or bool(controller))
     every = shipped_names("drills") + shipped_names(KUBERNETES_DRILLS) * in_pods
