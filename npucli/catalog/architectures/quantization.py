@@ -116,7 +116,9 @@ def _overridden(keys: Keys) -> _Listing:
             if name.startswith("-:") or own.get("bits") in (16, 32):
                 listing.append((name, None))
             elif "bits" in own:
-                listing.append((name, _integers(keys.overridden({key: table | own}), key, "bits")))
+                listing.append(
+                    (name, _integers(keys.overridden({key: {**table, **own}}), key, "bits"))
+                )
     return listing
 
 

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from npucli.cli.base import App, command, group, has_subcommand
 from npucli.nodesets import compress
 from npucli.server.operations.fabric import Done, Layout
+
+if TYPE_CHECKING:
+    from npucli.cli.render import Cell
 
 _MOST_ROWS = 24
 
@@ -26,7 +30,7 @@ def fabric(app: App) -> None:
         app.show(app.server.fabric.query(), _draw)
 
 
-def _folded(places: Sequence[tuple[str, tuple[str, ...], Sequence[str]]]) -> list[list[object]]:
+def _folded(places: Sequence[tuple[str, tuple[str, ...], Sequence[str]]]) -> "list[list[Cell]]":
     """Rows from (name, readings, nodes). Among many, like ones share a row, and the rare lead."""
     from npucli.cli.render import status
 
