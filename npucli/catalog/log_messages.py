@@ -12,6 +12,7 @@ from npucli.catalog.toml import Document
 class Message(Struct, frozen=True, kw_only=True):
     marks: tuple[str, ...]
     pattern: str = ""
+    survivable: bool = False
     kind: str
     words: str
     # In place of its kind's.

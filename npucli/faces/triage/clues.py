@@ -154,7 +154,8 @@ def core_register_clue(text: str) -> Clue:
     )
 
 
-def message_clue(name: str, mark: str) -> Clue:
+def message_clue(name: str, mark: str, *, is_mild: bool) -> Clue:
+    """`is_mild` is for a line that is logged as a warning, or less."""
     message = load_messages()[name]
     return Clue(
         text=mark,
@@ -163,7 +164,7 @@ def message_clue(name: str, mark: str) -> Clue:
         description=message.words,
         advice=message.advice or kinds()[message.kind].advice,
         known=True,
-        kind_name=message.kind,
+        kind_name="notice" if is_mild and message.survivable else message.kind,
     )
 
 

@@ -152,4 +152,4 @@ def _message_marks() -> list[tuple[str, str, re.Pattern[str]]]:
 def _messages(text: str) -> Iterator[Clue]:
     for mark, name, pattern in _message_marks():
         if mark in text and pattern.search(text):
-            yield clues.message_clue(name, mark)
+            yield clues.message_clue(name, mark, is_mild=bool(_MILD.search(text)))

@@ -289,6 +289,14 @@ MISSING = "cannot open shared object file: No such file or directory"
         ),
         ("[rank3]: OSError: [Errno 28] No space left on device", "`df`", "software"),
         ("[rank1]: EI0009: [PID: 7] Transport init error.", "link to a peer", None),
+        (f"WARNING no cache: No space left on device\n{VECTOR}", "vector core", None),
+        (f"INFO skipped: ImportError: libascend_hal.so: {MISSING}\n{VECTOR}", "vector core", None),
+        (
+            "[ERROR] DEVICE(7,python) device_id: 0, retcode: 507011\n"
+            "[WARNING] DEVICE(7,python) GetNext error may be caused by slow data processing",
+            "next batch",
+            "software",
+        ),
         # GitHub's runners put this before any line on stderr.
         ("Error: Process completed with exit code 1.", "is unknown", None),
     ],
