@@ -49,7 +49,9 @@ class Rollout(Struct, frozen=True):
 def pending(server: Server, plan: Plan) -> list[NodeInfo]:
     """The named nodes that need the update. Whatever is sure to go wrong is refused here."""
     if plan.image is None and plan.driver_version is None:
-        raise BadInput("bad_usage", "There is nothing to roll out.", "Give --firmware or --driver.")
+        raise BadInput(
+            "bad_usage", "There is nothing to roll out.", "Give --firmware or --driver-version."
+        )
     if plan.batch < 1 or plan.canary < 0:
         raise BadInput("bad_value", "A batch needs a node.", "Give 1 or more.")
     server.nodes.targets()

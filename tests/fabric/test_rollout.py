@@ -34,7 +34,7 @@ def test_it_halts_at_a_failure_and_goes_on_from_there(npu):
 
 def test_the_canary_keeps_a_driver_that_does_not_fit_from_the_rest(make):
     npu = make(8)
-    done = npu("--json rollout --driver 23.0.0 --node all --yes")
+    done = npu("--json rollout --driver-version 23.0.0 --node all --yes")
     assert results(done.json) == ["failed"] + ["not-reached"] * 7
     assert npu.json("health --node 'node-[1-7]'")["verdict"] == "OK"
 
@@ -49,7 +49,7 @@ def test_jobs_are_ended_only_by_force_and_nodes_must_be_named(make):
     npu = make(8)
     npu.ok("job start mine --node node-6")
     assert "node-6" in npu.fails(5, FIRMWARE)["message"]
-    assert npu.fails(2, "rollout --driver 26.1.1 --yes")["code"] == "node_needed"
+    assert npu.fails(2, "rollout --driver-version 26.1.1 --yes")["code"] == "node_needed"
     npu.fails(2, "rollout --node all --yes")
     assert (firmware(npu, 0), cordons(npu)) == ({"7.8.0.6.201"}, {})
     assert npu.json(f"{FIRMWARE} --force")["completed"]

@@ -15,7 +15,9 @@ from npucli.server.rollout import Plan, Rollout, pending, roll_out
 
 @command()
 @click.option("--firmware", type=click.Path(), metavar="IMAGE", help="As for `npu fw-load`.")
-@click.option("--driver", metavar="VERSION", help="It is installed after the firmware.")
+@click.option(
+    "--driver-version", "driver", metavar="VERSION", help="It is installed after the firmware."
+)
 @click.option(
     "--canary",
     type=Number(0, MAX_NODES),
