@@ -8,6 +8,8 @@ import math
 import os
 import re
 import unicodedata
+from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -27,6 +29,7 @@ MAX_BASES = 8
 _UNIT_READERS = {"_bytes": parse_size, "_us": parse_duration}
 # Unicode's categories of spaces, invisible marks, curly quotes and dashes.
 _LOOK_ALIKES = ("Zs", "Cf", "Pi", "Pf", "Pd")
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 class Document:
@@ -51,7 +54,7 @@ class Document:
 
         With `folder`, `extends = "NAME"` inherits from that shipped file, or from a path.
         """
-        table = self._inherit(inspect.type_info(kind), folder, MAX_BASES)
+        table = self._inherit(_type_info(kind), folder, MAX_BASES)
         try:
             return msgspec.convert(table, kind)
         except msgspec.ValidationError as error:

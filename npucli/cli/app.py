@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import click
 
+from npucli.cli.progress import aside, end_progress, remark
 from npucli.errors import BadInput, Exit, NpuError
 from npucli.text import plain
+from npucli.units import SECOND, format_duration
 
 if TYPE_CHECKING:
     from npucli.server import Server
@@ -25,7 +27,6 @@ class App:
         self.state: str | None = None
         self.url: str | None = None
         self.node: str | None = None
-        self._is_waiting = False
 
     def choose(self, option: str, value: object) -> None:
         """Take one of the options that every command has."""
@@ -37,7 +38,7 @@ class App:
         from npucli.opening import open_server
 
         server = open_server(self.state, self.url, node=self.node)
-        server.on_wait = self._show_wait
+        server.on_wait = _show_wait
         return server
 
     @cached_property
@@ -74,7 +75,7 @@ class App:
 
     def show(self, record: T, render: Callable[[T], None], *, streamed: bool = False) -> None:
         """Print a result: as one JSON object under --json, else as `render` draws it."""
-        self._end_wait()
+        end_progress()
         if not self.json:
             render(record)
             return
@@ -87,8 +88,8 @@ class App:
 
     def note(self, message: str) -> None:
         """Say something that is no result."""
-        self._end_wait()
-        click.echo(plain(message), err=True)
+        with aside():
+            click.echo(plain(message), err=True)
 
     def confirm(self, question: str, yes: bool) -> None:
         """Ask on a terminal. Anywhere else, go on only with --yes."""
@@ -97,11 +98,13 @@ class App:
         if not (sys.stdin and sys.stdin.isatty()):
             message = f"There is no terminal to ask on: {question}"
             raise BadInput("needs_confirmation", message, "Add --yes to go on.")
-        if not click.confirm(plain(question), err=True):
+        with aside():
+            is_sure = click.confirm(plain(question), err=True)
+        if not is_sure:
             raise BadInput("not_confirmed", "Nothing was done.", "Answer y to go on.")
 
     def report(self, error: NpuError) -> None:
-        self._end_wait()
+        end_progress()
         if self.json:
             import json
 
@@ -123,16 +126,10 @@ class App:
         """End with an exit code after the result has been shown."""
         raise click.exceptions.Exit(int(code))
 
-    def _show_wait(self, what: str, left_us: int) -> None:
-        if sys.stderr.isatty():
-            self._is_waiting = True
-            left = f"{-(-left_us // 1_000_000)} simulated s left"
-            click.echo(f"\r\033[KWaiting for {what}: {left}", err=True, nl=False)
 
-    def _end_wait(self) -> None:
-        if self._is_waiting:
-            self._is_waiting = False
-            click.echo("\r\033[K", err=True, nl=False)
+def _show_wait(what: str, left_us: int) -> None:
+    left = format_duration(-(-left_us // SECOND) * SECOND)
+    remark(f"({what}: {left} of simulated time left)")
 
 
 def was_given(name: str | None) -> bool:

@@ -12,6 +12,7 @@ import click
 
 from npucli.cli.base import App, Group
 from npucli.cli.commands import COMMANDS, SECTIONS
+from npucli.cli.progress import begin_progress, end_progress
 from npucli.cli.running import report_os_error, run_line
 from npucli.version import __version__
 
@@ -72,6 +73,7 @@ def main() -> None:
     if "_NPU_COMPLETE" in os.environ:
         root.main(prog_name="npu")
     app = App()
+    begin_progress()
     try:
         code = run(sys.argv[1:], app)
         sys.stdout.flush()
@@ -82,6 +84,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = report_os_error(app, error)
     finally:
+        end_progress()
         app.close()
     # This spares the interpreter a last collection on its way out.
     gc.freeze()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import click
 
 from npucli.cli.app import App
+from npucli.cli.progress import end_progress
 from npucli.errors import BadInput, Exit, NpuError
 
 _NEGATIVE = "A number here cannot be negative."
@@ -46,6 +47,7 @@ def exit_code_of(action: Callable[[], None], app: App) -> int:
             raise
         return report_os_error(app, error)
     except (KeyboardInterrupt, click.Abort):
+        end_progress()
         click.echo(err=True)
         raise KeyboardInterrupt from None
     return Exit.OK

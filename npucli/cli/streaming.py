@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import click
 
+from npucli.cli.progress import end_progress
 from npucli.errors import BadInput
 
 FOLLOW_EVERY_S = 0.25
@@ -21,6 +22,7 @@ def ticks(every_s: float = FOLLOW_EVERY_S, count: int | None = None) -> Iterator
     tick = 0
     while True:
         yield tick
+        end_progress()
         tick += 1
         sys.stdout.flush()
         if tick == count:

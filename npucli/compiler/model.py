@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -46,6 +47,11 @@ class CompiledModel:
     def launches(self) -> int:
         return sum(kernel.unit != "none" for kernel in self.kernels)
 
+    @cached_property
+    def _as_rated(self) -> codegen.Conditions:
+        """Kept, since it holds the tilings that have been searched."""
+        return codegen.Conditions(self.chip)
+
     def schedule(
         self,
         conditions: codegen.Conditions | None = None,
@@ -56,7 +62,7 @@ class CompiledModel:
     ) -> codegen.Schedule:
         """Tile and time the kernels (or some in their place), by default on the chip as rated."""
         self.require_sizes()
-        now = conditions or codegen.Conditions(self.chip)
+        now = conditions or self._as_rated
         whole_chip = now.cube_cores == self.chip.cores.ai_cores
         given = {**(tilings or {}), **(self.tilings if whole_chip else {})}
         return codegen.schedule_ranks(

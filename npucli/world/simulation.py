@@ -22,14 +22,16 @@ class Simulation(World):
 
         settling.settle(self)
 
-    def run_until(self, time_us: int) -> None:
-        """Move on to a time, stopping only where something happens."""
+    def run_until(self, time_us: int, on_stop: Callable[[int], None] | None = None) -> None:
+        """Move on to a time, stopping only where something happens, with so much time left."""
         if time_us > LAST_US:
             hint = "Advance it less, or start again with `npu init`."
             raise BadInput("bad_duration", "The clock cannot pass the year 9000.", hint)
         while (due_us := self.queue.next_due()) is not None and due_us <= time_us:
             self.clock.now_us = max(self.now_us, due_us)
             self._settle()
+            if on_stop:
+                on_stop(time_us - self.now_us)
         self.clock.now_us = max(self.now_us, time_us)
 
     def catch_up(self) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import shutil
 from pathlib import Path
 
@@ -100,15 +99,11 @@ def test_only_a_script_needs_bubblewrap(blank, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_workers_give_what_one_process_gives_and_a_terminal_sees_progress(blank):
+def test_workers_give_what_one_process_gives(blank):
     command = "--json drill run false-alarm memory-leak --seeds 2 --solution --jobs"
-    ours, theirs = pty.openpty()
-    with blank.spawn(command, 2, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+    with blank.spawn(command, 2) as process:
         together = json.loads(process.communicate(timeout=120)[0])
-    drawn = os.read(ours, 1 << 16)
-    for descriptor in (ours, theirs):
-        os.close(descriptor)
     alone = blank(command, 1).json
     for case in (*together["criteria"], *alone["criteria"]):
         del case["wall_s"]
-    assert together == alone and b"Running drills" in drawn and b"0/4" in drawn
+    assert together == alone

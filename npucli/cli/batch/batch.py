@@ -12,6 +12,7 @@ import msgspec
 
 from npucli.cli.base import App, command
 from npucli.cli.batch.script import Answer, Line, Script, Undo, read_lines
+from npucli.cli.progress import aside, leave_room_to_type, progress
 from npucli.errors import BadInput, Exit, NpuError
 
 MAX_ATOMIC_LINES = 100_000
@@ -35,15 +36,18 @@ def batch(app: App, atomic: bool) -> None:
     arrivals = read_lines(cast("BufferedIOBase", sys.stdin.buffer)) if sys.stdin else iter(())
     output, encoder, first_failure = sys.stdout.buffer, msgspec.json.Encoder(), 0
     root = click.get_current_context().find_root()
-    with Script(root, app.server, is_atomic=atomic) as script:
+    leave_room_to_type("-")
+    with Script(root, app.server, is_atomic=atomic) as script, progress("Lines", None) as advance:
         stored: Iterable[list[Answer]]
         if atomic:
             stored = [_all_or_nothing(app, script, chain.from_iterable(arrivals))]
         else:
             stored = chain.from_iterable(map(script.run_all, arrivals))
         for answers in stored:
-            output.write(encoder.encode_lines(answers))
-            output.flush()
+            with aside():
+                output.write(encoder.encode_lines(answers))
+                output.flush()
+            advance(len(answers))
             first_failure = first_failure or next((a.exit_code for a in answers if a.exit_code), 0)
     if first_failure:
         app.exit(first_failure)

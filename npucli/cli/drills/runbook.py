@@ -12,7 +12,7 @@ from npucli.cli.drills.common import SEED, html_option, show_debrief
 from npucli.cli.drills.script_options import runbook_of, script_options, words_for
 from npucli.cli.options import Number, Parsed
 from npucli.cli.outputs import Output
-from npucli.cli.progress import progress
+from npucli.cli.progress import aside, progress
 from npucli.errors import BadInput
 from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
@@ -119,7 +119,8 @@ def run(
                 suite.case_of(result, _replay(name, number, runbook, min_score, in_pods), wall_s)
             )
             if not is_single and not app.json:
-                _say_case(cases[-1])
+                with aside():
+                    _say_case(cases[-1])
             advance(1)
     if junit:
         write_file(junit, suite.junit(cases))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from npucli.cli.base import App, command
-from npucli.cli.progress import progress
+from npucli.cli.progress import leave_room_to_type, progress
 from npucli.errors import BadInput, suggest
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def decode(app: App, inputs: tuple[str, ...]) -> None:
     if len(inputs) == 1 and not os.path.exists(inputs[0]) and (clue := read_code(inputs[0])):
         app.show(judge_code(clue), _draw_verdict)
         return
+    leave_room_to_type(*inputs)
     logs = _logs(inputs)
     with _progress(logs) as on_read:
         verdict = judge_logs(logs, on_read)

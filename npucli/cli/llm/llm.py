@@ -1,7 +1,6 @@
 """`npu llm`."""
 
 import math
-import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -16,6 +15,7 @@ from npucli.cli.llm.train import train
 from npucli.cli.options import Number
 from npucli.cli.outputs import Output
 from npucli.cli.profiling.cases import MAX_BATCH, MAX_CASES, tell_notes, words
+from npucli.cli.progress import progress
 from npucli.host.outputs import Kind
 
 if TYPE_CHECKING:
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 _REQUESTS, _ROUNDS = 1000, 4
 _MOST = Number(1, 1_000_000)
 _RATE = Number(1e-6, 1e9)
-# Fewer take no time worth showing.
-_LEAST_FOR_PROGRESS = 20_000
 
 
 @command_with(plan, train, serve)
@@ -153,12 +151,10 @@ def _under_loads(
 
     runs = len(places) * (1 + len(curve.SHARES) if plot else 1)
     total = runs * sum(len(load.requests) for load in loads)
-    hidden = total < _LEAST_FOR_PROGRESS or not sys.stderr.isatty()
-    bar = click.progressbar(length=total, file=sys.stderr, hidden=hidden, update_min_steps=500)
-    with bar:
-        found = [under_load(place, load, bar.update) for place in places for load in loads]
+    with progress("Simulating requests", total) as advance:
+        found = [under_load(place, load, advance) for place in places for load in loads]
         if plot and (capacity := found[0].capacity_requests_per_s):
-            points = tuple(curve.sweep(places[0], loads[0], capacity, bar.update))
+            points = tuple(curve.sweep(places[0], loads[0], capacity, advance))
             found = [structs.replace(found[0], curve=points)]
             write_file(plot, curve.plot(subject(found[0]), points).encode())
     return [structs.replace(each, notes=(*notes, *each.notes)) for each in found]

@@ -1,6 +1,5 @@
 """`npu llm plan`."""
 
-import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -11,6 +10,7 @@ from npucli.cli.llm import options
 from npucli.cli.llm.options import Traffic
 from npucli.cli.options import SPAN, Number
 from npucli.cli.profiling.cases import chip_names, tell_notes
+from npucli.cli.progress import progress
 
 if TYPE_CHECKING:
     from npucli.catalog.architectures import Architecture
@@ -94,9 +94,11 @@ def plan(
     places = [Deployment(model, Hardware.of_chip(chip), settings=settings) for chip in named]
     load = Load(traffic.requests, seed=traffic.seed)
     trials = (trial for place in places for trial in try_layouts(place, load, goal))
-    hidden = not sys.stderr.isatty()
-    with click.progressbar(trials, file=sys.stderr, hidden=hidden, show_pos=True) as bar:
-        tried = list(bar)
+    tried = []
+    with progress("Trying layouts", None) as advance:
+        for trial in trials:
+            tried.append(trial)
+            advance(1)
     plans = ranked([each for each in tried if isinstance(each, Plan)])
     best = plans[0].layout if plans else places[0].layout
     told = (note for each in places for note in evidence.notes(model, each.hardware, best))

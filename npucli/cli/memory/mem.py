@@ -8,6 +8,7 @@ import click
 from npucli.cli.base import App, command, group
 from npucli.cli.options import ADDRESS, SIZE, device_option
 from npucli.cli.outputs import Output
+from npucli.cli.progress import end_progress, leave_room_to_type
 from npucli.errors import BadInput
 from npucli.host.reading import read_bytes, read_stream
 from npucli.host.writing import writing
@@ -112,6 +113,7 @@ def write(app: App, handle: str, file: str, offset: int) -> None:
     # Writing nothing checks the device and the offset before any input is read.
     app.server.memory.write(handle, offset, b"")
     room = buffer.size_bytes - offset
+    leave_room_to_type(file)
     try:
         if file == "-":
             data = read_stream(sys.stdin.buffer, min(room, MAX_TRANSFER_BYTES), "The input")
@@ -166,6 +168,7 @@ def read(app: App, handle: str, offset: int, size: int | None, output: str | Non
             raise BadInput("transfer_too_large", message, "Add --size, or --output FILE.")
         app.show(summary | {"data_base64": b"".join(data for _, data in parts())}, print)
     else:
+        end_progress()
         for start, data in parts():
             _hex_dump(start, data) if sys.stdout.isatty() else click.echo(data, nl=False)
 

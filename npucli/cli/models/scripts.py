@@ -11,6 +11,7 @@ from npucli.cli.app import given_parameters
 from npucli.cli.base import App
 from npucli.cli.models.options import run_devices
 from npucli.cli.options import device_option
+from npucli.cli.progress import end_progress
 from npucli.errors import BadInput
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class Script(NamedTuple):
         wishes = Wishes(
             script=self.path, devices=self.devices, level=self.level, dry=dry, values=values
         )
+        # The script has the terminal.
+        end_progress()
         try:
             return run_script(server, wishes, self.arguments)
         except ScriptFailed as error:

@@ -6,6 +6,7 @@ import click
 
 from npucli.cli.base import App, command
 from npucli.cli.outputs import Output
+from npucli.cli.progress import progress
 from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
 
@@ -40,7 +41,8 @@ def calibrate(app: App, tables: tuple[str, ...], chip: str | None, output: str |
         raise click.UsageError("Give a CSV and the --chip that it was measured on.")
     if output and not output.lower().endswith(".toml"):
         raise click.UsageError("--output must end in .toml, or --chip would take it for a name.")
-    result = calibrate(tables, load_chip(chip))
+    with progress("Fitting, in %", 100) as advance:
+        result = calibrate(tables, load_chip(chip), advance)
     if output:
         write_file(output, chip_file(result, chip, output).encode())
         result = replace(result, output=output)

@@ -14,6 +14,7 @@ from npucli.catalog.versions import check_version
 from npucli.cli.base import App, command
 from npucli.cli.devices.info import draw_server, show_cluster
 from npucli.cli.options import Number, require_alone, yes_option
+from npucli.cli.progress import leave_room_to_type, progress
 from npucli.nodesets import MAX_NODES
 from npucli.world.building import busy_jobs
 from npucli.world.clock import Mode
@@ -107,6 +108,7 @@ def init(
     version = None if driver_version is None else check_version(driver_version)
     if nodes and from_smi[1:]:
         raise click.UsageError("Each --from-smi is one node, so several do not go with --nodes.")
+    leave_room_to_type(*from_smi)
     clones = [_read_clone(path, seed, version) for path in from_smi]
     if clones:
         groups = (NodeGroup(clone.definition, nodes or 1) for clone in clones)
@@ -131,7 +133,10 @@ def init(
             **common,
         )
     else:
-        server.state.init_cluster(cluster, busy=busy, scenes=scenes, keep_pids=keep_pids, **common)
+        with progress(f"Making {sum(map(len, cluster.names())):,} nodes", None):
+            server.state.init_cluster(
+                cluster, busy=busy, scenes=scenes, keep_pids=keep_pids, **common
+            )
     for path, clone in zip(from_smi, clones, strict=True):
         for note in clone.notes:
             app.note(f"{path}: {note}" if from_smi[1:] else note)

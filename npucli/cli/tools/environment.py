@@ -10,7 +10,7 @@ import click
 
 from npucli.cli.base import App, command
 from npucli.cli.options import Parsed, parse_numbers
-from npucli.cli.tools.passing_on import refuse_json
+from npucli.cli.tools.passing_on import hand_over
 from npucli.errors import BadInput
 from npucli.faces.environment import tool_environment, tool_variables
 
@@ -49,7 +49,7 @@ def exec_(app: App, cards: list[int] | None, allow_real_host: bool, words: tuple
         npu exec --devices 5,6 -- npu-smi info -m
         npu exec -- hccn_tool -i 0 -link -g
     """
-    refuse_json(app, words)
+    hand_over(app, words)
     environment = tool_environment(_variables(app, cards, allow_real_host))
     app.close()
     sys.stdout.flush()
@@ -80,7 +80,7 @@ def env(app: App, cards: list[int] | None, allow_real_host: bool) -> None:
         eval "$(npu env)" && npu-smi info
         eval "$(npu env --devices 5,6)"
     """
-    refuse_json(app)
+    hand_over(app)
     for name, value in _variables(app, cards, allow_real_host).items():
         line = f"export {name}={shlex.quote(value)}" if value else f"unset {name}"
         click.echo(os.fsencode(line))

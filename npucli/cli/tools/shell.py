@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import click
 
 from npucli.cli.base import App, command, words_after_dashes
+from npucli.cli.progress import end_progress
 from npucli.cli.tools.environment import cards_option, exit_unrunnable, real_host_option
 from npucli.cli.tools.sandbox_options import sandbox_options
 from npucli.errors import BadInput, NotReady
@@ -86,6 +87,7 @@ def _run(
     app: App, session: Session, words: Sequence[str], cards: list[int] | None, given: list[int]
 ) -> int:
     """The exit code, as a shell gives it."""
+    end_progress()
     try:
         code = session.run(words, cards=cards, given=given).exit_code or 0
     except BadInput as error:

@@ -3,7 +3,7 @@
 import click
 
 from npucli.cli.base import App, command
-from npucli.cli.tools.passing_on import refuse_json
+from npucli.cli.tools.passing_on import hand_over
 from npucli.faces import smi as program
 from npucli.faces.console import Console
 from npucli.faces.smi import usage
@@ -21,7 +21,7 @@ def smi(app: App, arguments: tuple[str, ...]) -> None:
         npu smi info -t health -i 3 -c 0
         echo y | npu smi set -t reset -i 3 -c 0
     """
-    refuse_json(app, arguments)
+    hand_over(app, arguments)
     if arguments == ("--help",):
         # Stdout is the real program's. It needs no server, as no other --help does.
         click.echo(f"{click.get_current_context().get_help()}\n", err=True)

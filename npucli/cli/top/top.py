@@ -6,6 +6,7 @@ import click
 
 from npucli.cli.base import App, command
 from npucli.cli.options import COUNT, DURATION, device_option
+from npucli.cli.progress import end_progress
 from npucli.server import Which
 
 _FASTEST_S = 0.1
@@ -44,6 +45,7 @@ def top(app: App, devices: Which, interval: int, count: int | None) -> None:
         from npucli.cli.top import screen
 
         if screen.is_possible():
+            end_progress()
             screen.run(watch, every_s)
             return
 

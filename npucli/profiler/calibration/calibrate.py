@@ -3,7 +3,7 @@
 import os
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import tomli_w
@@ -12,6 +12,7 @@ from msgspec import Struct, structs, to_builtins
 from npucli.catalog.chips import Chip, Timing
 from npucli.catalog.shipped import is_path
 from npucli.errors import BadInput
+from npucli.ops.tensors import Array
 from npucli.ops.work import Work
 from npucli.profiler.calibration.cases import Case, group_of, in_model
 from npucli.profiler.calibration.fit import (
@@ -28,6 +29,8 @@ from npucli.profiler.calibration.translate import translate
 from npucli.profiler.evidence import kind_of
 from npucli.text import counted
 
+# Of the work, the fits that each leave some kernels out. The last fit has them all.
+_HELD_OUT_PERCENT = 80
 MIN_KERNELS = 5
 
 
@@ -60,7 +63,9 @@ class Calibration(Struct, frozen=True, kw_only=True):
     output: str | None = None
 
 
-def calibrate(paths: Sequence[str], chip: Chip) -> Calibration:
+def calibrate(
+    paths: Sequence[str], chip: Chip, advance: Callable[[int], None] = lambda percent: None
+) -> Calibration:
     rows = [row for path in paths for row in read_rows(path)]
     times: dict[tuple[Work, ...], list[float]] = defaultdict(list)
     translated: dict[object, tuple[Work, ...]] = {}
@@ -96,7 +101,13 @@ def calibrate(paths: Sequence[str], chip: Chip) -> Calibration:
     free = [name for name in FIGURES if name != "even_pitch_gain"]
     fitted = partial(fit, start=chip.timing, free=free, trust=FITTED_TRUST)
     before = Fitted(chip.timing, {}).predict(cases)
-    after = held_out(cases, lambda seen, unseen: fitted(seen).predict(unseen))
+
+    def predict(seen: list[Case], unseen: list[Case]) -> Array:
+        predicted = fitted(seen).predict(unseen)
+        advance(_HELD_OUT_PERCENT * len(unseen) // len(cases))
+        return predicted
+
+    after = held_out(cases, predict)
     kinds = []
     for name in sorted({case.name for case in cases}):
         chosen = [index for index, case in enumerate(cases) if case.name == name]

@@ -40,8 +40,12 @@ class ClockOperations(Operations):
                 self.local.require(Role.DIRECTOR, "move the clock that a live drill shares")
             message = f"advanced the clock by {format_duration(duration_us)}"
             world.record(events.ClockAdvanced(), message)
-            world.run_until(world.now_us + duration_us)
+            world.run_until(world.now_us + duration_us, self._tell_wait)
             return _describe(world)
+
+    def _tell_wait(self, left_us: int) -> None:
+        if self.local.on_wait:
+            self.local.on_wait("the clock", left_us)
 
     @operation(Role.DIRECTOR)
     def configure(
