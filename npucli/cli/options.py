@@ -1,7 +1,7 @@
 """The options and value types that commands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Literal
@@ -134,6 +134,13 @@ def device_option(default: Default = "all", *, one: bool = False) -> Callable[[F
         return selecting
 
     return decorate
+
+
+def with_options(options: Sequence[Callable[[F], F]], function: F) -> F:
+    """As if they stood above the function as decorators, in this order."""
+    for option in reversed(options):
+        function = option(function)
+    return function
 
 
 def place_options(function: F) -> F:

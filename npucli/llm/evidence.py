@@ -32,3 +32,14 @@ def notes(
     }
     if found := [name for name, is_used in unmeasured.items() if is_used]:
         yield f"No measurement stands behind the time of {' or '.join(found)}."
+
+
+def serving_notes(model: Architecture, *, is_loaded: bool) -> Iterator[str]:
+    """Where measurements disagree with us by far. tests/llm/test_accuracy.py holds these true."""
+    if model.experts:
+        yield "With experts, measured first tokens took about 2 to 3 times as long as ours."
+    if is_loaded:
+        yield (
+            "Capacity depends on the engine's release. Ours was within 15% of a recent vllm-ascend "
+            "in graph mode, and up to 3 times that of 0.9.1 in eager mode. Measure before you buy."
+        )

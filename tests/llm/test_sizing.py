@@ -180,3 +180,24 @@ def test_a_bf16_checkpoint_stays_bf16_where_the_chip_has_that(blank, config):
     plans = blank.json("llm plan --chip A2,310P3 --rate 0.1", path)["plans"]
     flags = {plan["chip"]: plan["engine_flags"] for plan in plans}
     assert "--dtype bfloat16" in flags["910B3"] and "--dtype float16" in flags["310P3"]
+
+
+def test_a_plan_says_what_it_rests_on_and_what_would_save_devices(blank, config):
+    path = config(SHALLOW | {"max_position_embeddings": 1 << 22})
+    long, short = (
+        blank.json(f"llm plan --chip A2 --rate 1 {more}", path)
+        for more in ("", "--max-tokens 8192")
+    )
+    assert long["plans"][0]["device_count"] > short["plans"][0]["device_count"]
+    assert "--max-tokens may save" in long["notes"][-1]
+    assert "Measure before you buy" in short["notes"][-1]
+    assert short["notes"] == blank.json("llm --chip A2 --rate 1 --requests 9", path)["notes"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "needs_flag"),
+    [({"quantize": "w8a8"}, True), ({"quantization_config": {"quant_method": "fp8"}}, False)],
+)
+def test_only_huaweis_quantiser_needs_a_flag_of_the_engine(blank, config, declared, needs_flag):
+    plan = blank.json("llm plan --chip A2 --rate 1 --max-devices 1", config(SHALLOW | declared))
+    assert ("--quantization ascend" in plan["plans"][0]["engine_flags"]) == needs_flag

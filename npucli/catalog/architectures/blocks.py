@@ -166,6 +166,8 @@ class Architecture(Struct, frozen=True, kw_only=True):
     # The names of the weights' quantised form and of the cache's, where they have one.
     quantization: str | None = None
     cache_quantization: str | None = None
+    # The config names its quantiser, as all but Huawei's do, so an engine needs no flag.
+    names_quantizer: bool = False
     # The checkpoint is in bf16, whose range a run in fp16 may overflow.
     is_bf16: bool = False
     # Recurrent blocks keep their state in fp32.

@@ -13,6 +13,7 @@ from npucli.catalog.architectures.keys import Keys, refusal
 from npucli.catalog.architectures.layers import build_layers, norm_size
 from npucli.catalog.architectures.quantization import (
     Scheme,
+    names_quantizer,
     quantized,
     read_cache_quantization,
     read_scheme,
@@ -193,6 +194,7 @@ def describe(
         layers=layers,
         head=head,
         cache_quantization=read_cache_quantization(keys),
+        names_quantizer=not quantization and names_quantizer(keys),
         is_bf16="bfloat16" in (keys.get("dtype"), keys.get("torch_dtype")),
         has_wide_state=keys.get("state_dtype") == "float32",
         notes=(*notes, *_notes(keys)),

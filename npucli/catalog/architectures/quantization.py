@@ -187,6 +187,10 @@ def read_scheme(keys: Keys, layers: int) -> Scheme:
     return Scheme(usual, exceptions)
 
 
+def names_quantizer(keys: Keys) -> bool:
+    return keys.has(f"{_TABLE}.quant_method") or keys.has(f"{_TABLE}.quant_algo")
+
+
 def read_cache_quantization(keys: Keys) -> str | None:
     if str(keys.get("kv_quant_type")).upper() == "C8":
         return "int8"

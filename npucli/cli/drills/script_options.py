@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from npucli.cli.base import App
-from npucli.cli.options import DURATION, Parsed
+from npucli.cli.options import DURATION, Parsed, with_options
 from npucli.cli.tools.sandbox_options import sandbox_options
 from npucli.errors import BadInput, StateError
 from npucli.units import SECOND, format_duration
@@ -71,9 +71,7 @@ def script_options(function: F) -> F:
             help="With --no-sandbox: go on though this host has real devices.",
         ),
     ]
-    for option in reversed(options):
-        function = option(function)
-    return sandbox_options(function)
+    return sandbox_options(with_options(options, function))
 
 
 def runbook_of(

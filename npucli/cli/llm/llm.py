@@ -14,7 +14,7 @@ from npucli.cli.llm.serve import serve
 from npucli.cli.llm.train import train
 from npucli.cli.options import Number
 from npucli.cli.outputs import Output
-from npucli.cli.profiling.cases import MAX_BATCH, MAX_CASES, tell_notes, words
+from npucli.cli.profiling.cases import MAX_CASES, batch_sizes, tell_notes, words
 from npucli.cli.progress import progress
 from npucli.host.outputs import Kind
 
@@ -78,9 +78,11 @@ def llm(
     loads = _loads(traffic, rates, clients, requests, is_plotted=plot is not None)
     if loads and batches:
         raise click.UsageError("--batch does not go with a rate, a concurrency, a trace or a plot.")
-    if not loads and (traffic.requests[0].prefix or traffic.seed):
-        raise click.UsageError("--prefix-tokens and --seed need a --rate or a --concurrency.")
-    sizes = [Number(1, MAX_BATCH)(word) for word in words(batches)] or [1]
+    if not loads and traffic.requests[0].prefix:
+        raise click.UsageError("--prefix-tokens needs a --rate or a --concurrency.")
+    if traffic.seed and not (rates or plot):
+        raise click.UsageError("--seed needs the random arrivals of a --rate or a --plot.")
+    sizes = batch_sizes(batches) or [1]
     cases = len(site.hardware) * len(loads or sizes)
     if cases > (1 if plot else MAX_CASES):
         raise click.UsageError(f"That is {cases} cases, of at most {1 if plot else MAX_CASES}.")

@@ -8,8 +8,8 @@ import click
 
 from npucli.cli.base import App
 from npucli.cli.models.options import run_devices
-from npucli.cli.options import Number, device_option
-from npucli.cli.profiling.cases import chip_names
+from npucli.cli.options import Number, device_option, with_options
+from npucli.cli.profiling.cases import chip_names, chip_option
 
 if TYPE_CHECKING:
     from npucli.llm.hardware import Hardware
@@ -44,10 +44,7 @@ def _group(
             gathered = gather(app, given)
             return function(app, **{name: gathered}, **given)
 
-        decorated: F = gathering
-        for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
+        return with_options(options, gathering)
 
     return decorate
 
@@ -150,15 +147,6 @@ def _site(app: App, given: dict[str, Any], usual_tp: int | None = None) -> Site:
     ids = run_devices(app, devices)
     layout, own = Layout.filling(len(ids), *sizes), Hardware.of_devices(app.server, ids)
     return Site({own.chip.name: own}, layout, ids)
-
-
-chip_option = click.option(
-    "--chip",
-    "chips",
-    multiple=True,
-    metavar="NAMES",
-    help="Names from `npu chips`, files, or all, in place of the server. Several are compared.",
-)
 
 
 def _layout(usual_tp: str = "all that are left") -> list[Option]:

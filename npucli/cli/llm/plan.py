@@ -9,7 +9,7 @@ from npucli.cli.base import App, command
 from npucli.cli.llm import options
 from npucli.cli.llm.options import Traffic
 from npucli.cli.options import SPAN, Number
-from npucli.cli.profiling.cases import chip_names, tell_notes
+from npucli.cli.profiling.cases import chip_names, chip_option, tell_notes
 from npucli.cli.progress import progress
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Plans(Struct, frozen=True):
 
 @command()
 @options.model_options
-@options.chip_option
+@chip_option
 @click.option(
     "--rate", type=Number(1e-6, 1e6), required=True, metavar="R", help="Requests a second."
 )
@@ -102,8 +102,12 @@ def plan(
     plans = ranked([each for each in tried if isinstance(each, Plan)])
     best = plans[0].layout if plans else places[0].layout
     told = (note for each in places for note in evidence.notes(model, each.hardware, best))
-    notes = [*traffic.notes, *dict.fromkeys(told)]
     rejected = [each for each in tried if not isinstance(each, Plan)]
+    notes = [*traffic.notes, *dict.fromkeys(told), *evidence.serving_notes(model, is_loaded=True)]
+    is_cramped = any(each.lacks_context and each.layout.devices < best.devices for each in rejected)
+    if is_cramped and not settings.max_tokens:
+        longest = f"the model's longest request, of {model.max_tokens:,} tokens"
+        notes.append(f"Smaller layouts cannot hold {longest}. --max-tokens may save devices.")
     app.show(Plans(model.name, goal, plans, rejected, notes), _draw)
     tell_notes(app, [("", note) for note in notes])
 

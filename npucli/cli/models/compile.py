@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from npucli.cli.app import was_given
 from npucli.cli.base import App, command
 from npucli.cli.models.options import batch_option, model_options
 from npucli.cli.options import COUNT
@@ -75,6 +76,8 @@ def compile_(
     from npucli.compiler.stored import SUFFIX, save_model
     from npucli.compiler.targets import open_target
 
+    if was_given("limit") and emit != "instructions":
+        raise click.UsageError("--limit needs --emit instructions.")
     if output is None and not explain and not emit:
         name = os.path.basename(target.name.rstrip(os.sep))
         output = (os.path.splitext(name)[0] if os.path.isfile(target.name) else name) + SUFFIX

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from npucli.cli.base import App
-from npucli.cli.options import Number
+from npucli.cli.options import Number, with_options
 from npucli.errors import BadInput
 
 if TYPE_CHECKING:
@@ -81,9 +81,7 @@ def model_options(function: F) -> F:
         target = _target(app, given, chosen)
         return function(app, target=target, options=options, **given)
 
-    for option in reversed(_OPTIONS):
-        gathering = option(gathering)
-    return gathering
+    return with_options(_OPTIONS, gathering)
 
 
 def sharing_options(function: F) -> F:

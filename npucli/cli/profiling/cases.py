@@ -10,7 +10,7 @@ import click
 from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App
 from npucli.cli.models.options import run_devices
-from npucli.cli.options import Number, device_option
+from npucli.cli.options import Number, device_option, with_options
 from npucli.errors import BadInput
 
 if TYPE_CHECKING:
@@ -22,15 +22,16 @@ F = Callable[..., Any]
 MAX_CASES = 256
 MAX_BATCH = 1 << 30
 
+chip_option = click.option(
+    "--chip",
+    "chips",
+    multiple=True,
+    metavar="NAMES",
+    help="Names from `npu chips`, files, or all, in place of the server. Several are compared.",
+)
 _OPTIONS = (
     device_option("unset"),
-    click.option(
-        "--chip",
-        "chips",
-        multiple=True,
-        metavar="NAMES",
-        help="Names from `npu chips`, files, or all, in place of the server. Several are compared.",
-    ),
+    chip_option,
     click.option(
         "--devices",
         "count",
@@ -82,16 +83,14 @@ def case_options(function: F) -> F:
         batches: tuple[str, ...],
         **given: Any,
     ) -> Any:
-        sizes, names = _batches(batches), chip_names(chips)
+        sizes: list[int | None] = [*batch_sizes(batches)] or [None]
+        names = chip_names(chips)
         if len(sizes) * max(1, len(names)) > MAX_CASES:
             raise click.UsageError(f"That is more than {MAX_CASES} cases to compare.")
         cases = Cases(_placements(app, devices, names, count), sizes, names)
         return function(app, cases=cases, **given)
 
-    decorated: F = gathering
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_options(_OPTIONS, gathering)
 
 
 def words(texts: tuple[str, ...]) -> list[str]:
@@ -112,12 +111,12 @@ def tell_notes(app: App, notes: Iterable[tuple[str, str]]) -> None:
         app.note(f"note: {note}")
 
 
-def _batches(texts: tuple[str, ...]) -> list[int | None]:
+def batch_sizes(texts: tuple[str, ...]) -> list[int]:
     for word in words(texts):
         if not re.fullmatch("[0-9]{1,10}", word) or not 1 <= int(word) <= MAX_BATCH:
             hint = f"Write a number from 1 to {MAX_BATCH}, or a list such as 1,8,32."
             raise BadInput("bad_batch", f"{word!r} is not a batch size.", hint)
-    return [*map(int, words(texts))] or [None]
+    return [*map(int, words(texts))]
 
 
 def require_one_choice(has_devices: bool, chips: list[str], count: int | None) -> None:

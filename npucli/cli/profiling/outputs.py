@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from npucli.cli.base import App
+from npucli.cli.options import with_options
 from npucli.cli.outputs import Output, is_forced
 from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
@@ -110,6 +111,4 @@ def output_options(function: F) -> F:
         outputs = Outputs(*(given.pop(name) for name in Outputs._fields))
         return function(app, outputs=outputs, **given)
 
-    for option in reversed(_OPTIONS):
-        gathering = option(gathering)
-    return gathering
+    return with_options(_OPTIONS, gathering)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from npucli.cli.options import Parsed
+from npucli.cli.options import Parsed, with_options
 
 
 def _parse_mount(text: str) -> object:
@@ -30,6 +30,4 @@ _OPTIONS = (
 
 def sandbox_options(function: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the parameters `mounts`, `allow_network`, `no_sandbox` and `real_tools`."""
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
+    return with_options(_OPTIONS, function)

@@ -93,7 +93,7 @@ class Deployment:
             "data-parallel-size": layout.dp > 1 and layout.dp,
             "enable-expert-parallel": layout.ep > 1,
             "dtype": precisions[self.precision],
-            "quantization": model.quantization is not None and "ascend",
+            "quantization": model.quantization and not model.names_quantizer and "ascend",
             "kv-cache-dtype": settings.cache_quantization,
             "gpu-memory-utilization": settings.memory_utilization,
             "max-model-len": self.max_tokens,

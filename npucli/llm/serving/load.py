@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Many
 from itertools import accumulate
-from statistics import fmean
+from statistics import fmean, quantiles
 
 from msgspec import Struct, structs
 
@@ -30,14 +30,9 @@ class Spread(Struct, frozen=True):
     @classmethod
     def of(cls, times_us: list[float]) -> "Spread":
         """In milliseconds."""
-        times = sorted(time_us / 1e3 for time_us in times_us)
-
-        def percentile(share: float) -> float:
-            part, whole = math.modf(share * (len(times) - 1))
-            low, high = times[int(whole)], times[min(int(whole) + 1, len(times) - 1)]
-            return low + part * (high - low)
-
-        return cls(fmean(times), *map(percentile, (0.5, 0.9, 0.99)))
+        times = [time_us / 1e3 for time_us in times_us]
+        cuts = quantiles(times if times[1:] else times * 2, n=100, method="inclusive")
+        return cls(fmean(times), cuts[49], cuts[89], cuts[98])
 
 
 class Outcome(Struct, frozen=True, kw_only=True):

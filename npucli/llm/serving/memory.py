@@ -5,6 +5,7 @@ needs come out of that, and all the rest is the cache.
 """
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 
 from msgspec import Struct
@@ -79,11 +80,8 @@ class Account(Struct, frozen=True, kw_only=True):
 
     def longest_request(self, at_most: int) -> int:
         """The most tokens of which the cache holds one request."""
-        low, high = 0, at_most
-        while low < high:
-            middle = (low + high + 1) // 2
-            low, high = (middle, high) if self.most_requests(middle) else (low, middle - 1)
-        return low
+        lengths = range(1, at_most + 1)
+        return bisect_left(lengths, True, key=lambda tokens: not self.most_requests(tokens))
 
 
 def _cache_shape(deployment: Deployment, stage: Stage) -> CacheShape:

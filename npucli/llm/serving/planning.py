@@ -76,6 +76,8 @@ class Rejection(Struct, frozen=True):
     chip: str
     layout: Layout
     reason: str
+    # It would start with a lower limit on a request's length.
+    lacks_context: bool = False
 
 
 def _replica_layouts(deployment: Deployment, most: int) -> list[Layout]:
@@ -164,7 +166,9 @@ def try_layouts(deployment: Deployment, load: Load, goal: Goal) -> Iterator[Plan
         else:
             if found.startswith(_TOO_SLOW):
                 too_slow.add(layout)
-            yield Rejection(deployment.hardware.chip.name, layout, found)
+            longest = account(replica).longest_request(replica.max_tokens)
+            lacks_context = load.longest.tokens <= longest < replica.max_tokens
+            yield Rejection(deployment.hardware.chip.name, layout, found, lacks_context)
 
 
 def ranked(plans: list[Plan]) -> list[Plan]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import Struct, structs
 
-from npucli.llm.evidence import notes
+from npucli.llm.evidence import notes, serving_notes
 from npucli.llm.hardware import Hardware, usable_bytes
 from npucli.llm.layout import Layout
 from npucli.llm.serving.deployment import Deployment, Precision, Settings
@@ -177,7 +177,9 @@ def _fewest_devices(deployment: Deployment, load: Workload) -> int | None:
     return None
 
 
-def size_up(deployment: Deployment, request: Request, batch: int = 1) -> Serving:
+def size_up(
+    deployment: Deployment, request: Request, batch: int = 1, *, is_loaded: bool = False
+) -> Serving:
     """For so many such requests at once."""
     model, layout, settings = deployment.model, deployment.layout, deployment.settings
     load = Workload(
@@ -208,13 +210,16 @@ def size_up(deployment: Deployment, request: Request, batch: int = 1) -> Serving
         devices_needed=_fewest_devices(deployment, load) if problem else None,
         memory=need,
         speed=speed,
-        notes=tuple(notes(model, deployment.hardware, layout, is_timed=speed is not None)),
+        notes=(
+            *notes(model, deployment.hardware, layout, is_timed=speed is not None),
+            *(serving_notes(model, is_loaded=is_loaded) if speed else ()),
+        ),
     )
 
 
 def under_load(deployment: Deployment, load: Load, progress: Progress = lambda _: None) -> Serving:
     """The sizes are those of the load's longest request."""
-    sized = size_up(deployment, load.longest)
+    sized = size_up(deployment, load.longest, is_loaded=True)
     if sized.speed is None:
         return sized
     cost, memory, replicas = StepCost(deployment), account(deployment), deployment.layout.dp
