@@ -23,6 +23,7 @@ from npucli.compiler.ir import invalid
 from npucli.errors import BadInput
 from npucli.host.formats import refuse_newer
 from npucli.host.outputs import note_input
+from npucli.host.reading import unreadable
 from npucli.ops.tensors import Array, DType, Shape
 
 # Magic, version, and the description's offset, length and checksum.
@@ -122,9 +123,7 @@ class Reader:
                 file.seek(offset)
                 return file.read(length)
         except OSError as error:
-            message = f"Cannot read {self._name}: {error.strerror}."
-            hint = "Check the path and its permissions."
-            raise BadInput("unreadable_file", message, hint) from None
+            raise unreadable(self._name, error) from None
 
     def _damaged(self, how: str) -> BadInput:
         message = f"The {self._kind.noun} {self._name} is damaged: {how}."

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from npucli.compiler import control
-from npucli.compiler.calls import RANDOM, bind_node, blaming, evaluate
+from npucli.compiler.calls import RANDOM, bind_node, blaming, evaluate, with_values
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Graph, Node, Tensor
 from npucli.compiler.samples import sample_input
 from npucli.errors import BadInput
 from npucli.ops.registry import Call, Mismatch, Unsupported
-from npucli.ops.tensors import Array, DependsOnData, TensorType
+from npucli.ops.tensors import Array, DependsOnData, DType, TensorType
 
 # Shapes, axes and the like are no longer than this.
 _SHAPE_OPERAND_SIZE = 1024
@@ -65,6 +65,13 @@ class Builder:
     def op(self, op: str, *inputs: Tensor | None, name: str | None = None, **attrs: Any) -> Tensor:
         """Add a node with one output."""
         return self.node(op, inputs, attrs, name=name)[0]
+
+    def cast(self, tensor: Tensor, dtype: DType, name: str | None = None) -> Tensor:
+        if tensor.dtype == dtype:
+            return tensor
+        from onnx.helper import np_dtype_to_tensor_dtype
+
+        return self.op("Cast", tensor, name=name, to=np_dtype_to_tensor_dtype(dtype))
 
     def node(
         self,
@@ -171,12 +178,8 @@ class Builder:
     def _observe(self, node: Node) -> list[TensorType]:
         """Find shapes that depend on data by running the node."""
         arrays = [self.probe(tensor) if tensor else None for tensor in node.inputs]
-        types = [
-            None if t is None or a is None else TensorType(t.dtype, a.shape, a)
-            for t, a in zip(node.inputs, arrays, strict=True)
-        ]
         try:
-            results, node.steps = control.run_eagerly(node, types)
+            results, node.steps = control.run_eagerly(node, with_values(node, arrays))
         except (Mismatch, Unsupported) as error:
             self._explain_samples(error)
             raise

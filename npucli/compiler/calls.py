@@ -55,6 +55,14 @@ def bind_node(node: Node) -> Call:
     return bind(node.op, node.opset, types, node.attrs, len(node.outputs), on_host=node.on_host)
 
 
+def with_values(node: Node, arrays: Sequence[Array | None]) -> list[TensorType | None]:
+    """A node's operands, at the shapes that these values have."""
+    return [
+        None if tensor is None or array is None else TensorType(tensor.dtype, array.shape, array)
+        for tensor, array in zip(node.inputs, arrays, strict=True)
+    ]
+
+
 def frozen(value: Any) -> Hashable:
     """An attribute or a small value, as a key."""
     if isinstance(value, np.ndarray):

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from npucli.ops.registry import LATEST_OPSET
 from npucli.ops.tensors import Array, Shape, TensorType
 from npucli.ops.work import Work
 from npucli.text import counted
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -280,24 +282,35 @@ class Graph:
 
     def sort(self) -> None:
         """Put each node after its producers, moving as few as that takes."""
-        done: dict[Node, None] = {}
-        for root in self._nodes:
-            if root in done:
-                continue
-            path = {root: iter(root.operands)}
-            while path:
-                node = next(reversed(path))
-                for tensor in path[node]:
-                    feeder = tensor.producer
-                    if feeder in path:
-                        raise invalid("graph_cycle", f"{feeder} is part of a cycle.")
-                    if feeder is not None and feeder not in done:
-                        path[feeder] = iter(feeder.operands)
-                        break
-                else:
-                    del path[node]
-                    done[node] = None
-        self._nodes = done
+        self._nodes = after_feeders(
+            self._nodes,
+            lambda node: [tensor.producer for tensor in node.operands],
+            lambda ring: invalid("graph_cycle", f"{ring[0]} is part of a cycle."),
+        )
+
+
+def after_feeders(
+    items: Iterable[T],
+    feeders: Callable[[T], Iterable[T | None]],
+    cycle: Callable[[list[T]], Exception],
+) -> dict[T, None]:
+    """An ordered set. Unlike graphlib's order, it keeps the given one wherever that can run."""
+    done: dict[T, None] = {}
+    for root in items:
+        path = {} if root in done else {root: iter(feeders(root))}
+        while path:
+            item = next(reversed(path))
+            for feeder in path[item]:
+                if feeder is None or feeder in done:
+                    continue
+                if feeder in path:
+                    raise cycle(list(path)[list(path).index(feeder) :])
+                path[feeder] = iter(feeders(feeder))
+                break
+            else:
+                del path[item]
+                done[item] = None
+    return done
 
 
 def invalid(code: str, message: str, hint: str = "Export the model again.") -> BadInput:

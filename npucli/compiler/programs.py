@@ -75,11 +75,7 @@ def lower(
     if result.shape != shape:
         message = f"{step.op} gives {list(result.shape)}, but its output buffer is {list(shape)}."
         raise Mismatch(message)
-    if result.dtype == dtype:
-        return result
-    from onnx.helper import np_dtype_to_tensor_dtype
-
-    return builder.op("Cast", result, to=np_dtype_to_tensor_dtype(dtype))
+    return builder.cast(result, dtype)
 
 
 def _matmul(builder: Builder, step: Instruction, operands: Sequence[Tensor]) -> Tensor:

@@ -17,6 +17,7 @@ from npucli.compiler.ir import Tensor, invalid
 from npucli.compiler.signature import Declared
 from npucli.errors import BadInput, suggest
 from npucli.host.outputs import note_input
+from npucli.host.reading import unreadable
 from npucli.host.writing import writing
 from npucli.ops.tensors import HALVES, Array, DType, Shape, is_float
 
@@ -31,8 +32,7 @@ def _reading(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        message = f"Cannot read {path}: {error.strerror or error}."
-        raise BadInput("unreadable_file", message, "Check the path and its permissions.") from None
+        raise unreadable(path, error) from None
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise BadInput("bad_input_file", f"{path} is damaged: {error}.", _SAVE_HINT) from None
 

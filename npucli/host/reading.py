@@ -29,6 +29,11 @@ def _too_large(origin: str, limit_bytes: int) -> BadInput:
     return BadInput("file_too_large", message, "Check that this is the file you meant.")
 
 
+def unreadable(path: str, error: OSError) -> BadInput:
+    message = f"Cannot read {path}: {error.strerror or error}."
+    return BadInput("unreadable_file", message, "Check the path and its permissions.")
+
+
 def read_bytes(path: str, limit_bytes: int) -> bytes:
     note_input(path)
     try:
@@ -37,8 +42,7 @@ def read_bytes(path: str, limit_bytes: int) -> bytes:
                 raise _too_large(path, limit_bytes)
             return read_stream(file, limit_bytes, path)
     except OSError as error:
-        message = f"Cannot read {path}: {error.strerror}."
-        raise BadInput("unreadable_file", message, "Check the path and its permissions.") from None
+        raise unreadable(path, error) from None
 
 
 def decode_text(data: bytes, origin: str, *, lossy: bool = False) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from npucli.compiler import codegen
-from npucli.compiler.calls import bind, blaming
+from npucli.compiler.calls import bind, blaming, with_values
 from npucli.compiler.control import CONTROL, run_eagerly
 from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Node, Tensor
@@ -147,10 +147,7 @@ class Engine:
     def _compute_dynamic(
         self, kernel: Kernel, node: Node, arrays: Sequence[Array | None]
     ) -> tuple[list[Array], list[Kernel]]:
-        types = [
-            None if t is None or a is None else TensorType(t.dtype, a.shape, a)
-            for t, a in zip(node.inputs, arrays, strict=True)
-        ]
+        types = with_values(node, arrays)
         results, steps = run_eagerly(node, types, self.model.options.prefer, self.predictor)
         call = bind(node.op, node.opset, types, node.attrs, len(results), on_host=node.on_host)
         work = call.choose(self.model.options.prefer).work(

@@ -9,8 +9,9 @@ from onnx import AttributeProto
 
 from npucli.compiler.control import Block, Step
 from npucli.compiler.frontend.weights import element_type, read_sparse, read_tensor
-from npucli.compiler.ir import Tensor, invalid
+from npucli.compiler.ir import Tensor, after_feeders, invalid
 from npucli.compiler.signature import Declared
+from npucli.errors import BadInput
 
 _PLAIN_CONSTANTS = {"float": np.float32, "int": np.int64, "string": object}
 
@@ -149,21 +150,11 @@ def in_order(steps: list[Step], given: Collection[str]) -> list[Step]:
             if name in producers or name in given:
                 raise invalid("bad_model", f"{step} writes {name!r}, which is already defined.")
             producers[name] = index
-    done: dict[int, None] = {}
-    for root in range(len(steps)):
-        path = {} if root in done else {root: iter(steps[root].inputs)}
-        while path:
-            index = next(reversed(path))
-            for name in path[index]:
-                feeder = producers.get(name)
-                if feeder in path:
-                    ring = [steps[i].name for i in list(path)[list(path).index(feeder) :]]
-                    shown = " <- ".join([*ring[:8], *["..."] * (len(ring) > 8), ring[0]])
-                    raise invalid("graph_cycle", f"{steps[feeder]} is part of a cycle: {shown}.")
-                if feeder is not None and feeder not in done:
-                    path[feeder] = iter(steps[feeder].inputs)
-                    break
-            else:
-                del path[index]
-                done[index] = None
-    return [steps[index] for index in done]
+
+    def cycle(ring: list[int]) -> BadInput:
+        names = [steps[index].name for index in ring]
+        shown = " <- ".join([*names[:8], *["..."] * (len(names) > 8), names[0]])
+        return invalid("graph_cycle", f"{steps[ring[0]]} is part of a cycle: {shown}.")
+
+    order = after_feeders(range(len(steps)), lambda n: map(producers.get, steps[n].inputs), cycle)
+    return [steps[index] for index in order]

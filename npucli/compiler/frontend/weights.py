@@ -17,6 +17,7 @@ from npucli.compiler.host import require_host_memory
 from npucli.compiler.ir import Tensor, invalid
 from npucli.errors import BadInput
 from npucli.host.outputs import note_input
+from npucli.host.reading import unreadable
 from npucli.ops.tensors import Array, DType, Shape, aligned_bytes, onnx_dtype
 from npucli.units import GIB, KIB, MIB
 
@@ -53,11 +54,6 @@ _SUFFIXES = {
 }
 
 
-def _unreadable(path: str, error: OSError) -> BadInput:
-    message = f"Cannot read {path}: {error.strerror}."
-    return BadInput("unreadable_file", message, "Check the path and its permissions.")
-
-
 class _File:
     """It stays open while anything may read from it, so it can be moved or deleted meanwhile."""
 
@@ -67,7 +63,7 @@ class _File:
         try:
             self.number = os.open(path, os.O_RDONLY)
         except OSError as error:
-            raise _unreadable(path, error) from None
+            raise unreadable(path, error) from None
         weakref.finalize(self, os.close, self.number)
         self._version = self.size_bytes, _ = self._version_now()
 
@@ -83,7 +79,7 @@ class _File:
             for start in range(0, len(place), GIB):  # One call reads less than 2 GiB.
                 os.preadv(self.number, [data[start : start + GIB].data], place.start + start)
         except OSError as error:
-            raise _unreadable(self.path, error) from None
+            raise unreadable(self.path, error) from None
         if self._version_now() != self._version or place.stop > self.size_bytes:
             message = f"{self.path} has changed since the model was loaded."
             raise invalid("bad_weight_file", message, "Load the model again.")

@@ -9,9 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
 from msgspec import Struct
-from onnx.helper import np_dtype_to_tensor_dtype
 
 from npucli.catalog.chips import Chip
 from npucli.compiler.archive import OFFLINE, Blob, Index, Reader, Writer, plain, stored_dtype
@@ -205,10 +203,7 @@ def build(
     builder = Builder(source.name, samples=samples, observe=samples is not None)
 
     def cast(tensor: Tensor, dtype: DType) -> Tensor:
-        if tensor.dtype == dtype:
-            return tensor
-        code = np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return builder.op("Cast", tensor, name=f"{tensor.name}/cast", to=code)
+        return builder.cast(tensor, dtype, f"{tensor.name}/cast")
 
     given = [builder.input(port.name, shapes[port.name], port.dtype) for port in inputs]
     types = {entry.name: entry.dtype for entry in source.inputs}
