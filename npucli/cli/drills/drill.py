@@ -159,7 +159,7 @@ def _last_drill(app: App) -> str | None:
 
 def _alert_rows(alerts: "list[Firing]") -> list[tuple[str, ...]]:
     """A storm of one alert is told by its first few."""
-    from npucli.nodesets import compress
+    from npucli.drills.debrief.report_text import node_set
 
     rows: list[tuple[str, ...]] = []
     for name in dict.fromkeys(alert.name for alert in alerts):
@@ -167,7 +167,7 @@ def _alert_rows(alerts: "list[Firing]") -> list[tuple[str, ...]]:
         shown = alike if len(alike) <= _MOST_ALIKE + 1 else alike[:_MOST_ALIKE]
         rows += [(a.since[11:19], a.name, a.severity, a.summary) for a in shown]
         if rest := alike[len(shown) :]:
-            nodes = compress(dict.fromkeys(alert.node for alert in rest if alert.node))
+            nodes = node_set({alert.node for alert in rest if alert.node})
             rows.append(("", "", "", f"and {len(rest)} more" + f" on {nodes}" * bool(nodes)))
     return rows
 

@@ -1,5 +1,6 @@
 """How a debrief is put into words, the same in a terminal and on the page."""
 
+from collections.abc import Iterable
 from functools import reduce
 from itertools import groupby
 
@@ -43,10 +44,14 @@ def cause_end(cause: CauseTold) -> str:
     return offset(cause.ended_offset_s)
 
 
+def node_set(names: Iterable[str]) -> str:
+    return compress(sorted(names, key=lambda name: (len(name), name)))
+
+
 def place(moment: Moment) -> str:
     """Such as "node-[0-3] device 2"."""
     devices = f"device {ranges(moment.devices)}" * bool(moment.devices)
-    return f"{compress(sorted(moment.nodes, key=lambda n: (len(n), n)))} {devices}".strip()
+    return f"{node_set(moment.nodes)} {devices}".strip()
 
 
 def fate(node: NodeTold) -> str:

@@ -286,6 +286,8 @@ class Grader:
     def _singles_out(self, act: Entry) -> bool:
         if act.read(Answered) == Answered(NO_CAUSE):
             return not self.timeline.real
+        if self.world.node_count > 1 and act.is_a(JobLine):
+            return False
         is_named = self.world.node_count > 1 or any(t.at != "device" for t in self.suspects)
         return self._touches(act) and (is_named or self._are_few(act.devices))
 
@@ -349,8 +351,10 @@ class Grader:
         if entry.node == WORLD:
             named = entry.read(events.WorkedOn) or entry.read(TicketOpened) or entry.read(Answered)
             return any(named and named.place == truth.place for truth in self.suspects)
-        line = entry.read(JobLine)
-        nodes = line.interrupted_nodes if line and line.interrupted_on else [entry.node]
+        # A job's last line is filed under its first node alone.
+        changes = self.timeline.changes(line.job) if (line := entry.read(JobLine)) else []
+        earlier = [progress.nodes for progress, _ in changes if progress.time_us < entry.time_us]
+        nodes = earlier[-1] if earlier else (entry.node,)
         return any(t.nodes and t.reaches(nodes, entry.devices or None) for t in self.suspects)
 
     def _verification(self) -> Criterion:

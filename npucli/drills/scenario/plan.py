@@ -87,6 +87,7 @@ def _aim(step: Step, plan: Plan) -> PlannedStep:
         nodes = compress(names[number] for number in numbers)
     values = {
         "port": (step.query or "",),
+        "diag-nodes": (str(step.level or 2),),
         "set-port": tuple(variant.port),
         "set-toolkit": (definition.toolkit.version,),
         "set-driver": (definition.driver_version,),

@@ -45,7 +45,7 @@ class PlannedStep(Struct, frozen=True, kw_only=True):
     # The switch, rack or storage where it lies; or else whether it lies in the whole node.
     place: str | None = None
     is_node_wide: bool = False
-    # What it sets or asks for: a port's settings, an option of hccn_tool, or a version.
+    # What it sets or asks for: a port's settings, an option of hccn_tool, a level or a version.
     values: tuple[str, ...] = ()
 
 

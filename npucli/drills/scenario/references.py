@@ -100,6 +100,8 @@ def _in_step(path: KeyPath, step: Step, scenario: Scenario) -> Iterator[Mistake]
     if (step.query is not None) != (step.do == "port"):
         hint = 'Write such as { do = "port", query = "tls" }.'
         yield (*path, "do"), "`query` goes with port, and with nothing else", hint
+    if step.level is not None and step.do != "diag-nodes":
+        yield (*path, "level"), "is not used here", "Remove it."
     if step.job is not None and step.do not in ("kill", "restart", "job-logs", "fix-exit"):
         yield (*path, "job"), "is not used here", "Remove it."
     # What is killed may also be a process that a fault brings, such as another container.

@@ -208,6 +208,8 @@ class Step(Struct, frozen=True, kw_only=True):
     unit: Name | None = None
     # For port.
     query: PortQuery | None = None
+    # For diag-nodes.
+    level: Annotated[int, Meta(ge=1, le=3)] | None = None
 
 
 class Tickets(Struct, frozen=True, kw_only=True):

@@ -44,7 +44,10 @@ _ANYWHERE: dict[Action, Way] = {
     "fabric": ("fabric", lambda server, step: server.fabric.query()),
     "jobs": ("job list", lambda server, step: server.jobs.query()),
     "job-logs": ("job logs {job}", lambda server, step: server.jobs.logs(step.job)),
-    "diag-nodes": ("diag", lambda server, step: server.health.diagnose()),
+    "diag-nodes": (
+        "diag --level {values}",
+        lambda server, step: server.health.diagnose(level=int(step.values[0])),
+    ),
     "restart": ("job restart {job}", lambda server, step: server.jobs.restart(step.job)),
     "repair-switch": _work("repair switch {place}", "switch"),
     "repair-cooling": _work("repair cooling {place}", "cooling"),

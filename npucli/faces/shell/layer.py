@@ -67,6 +67,12 @@ class Layer:
         return is_recent and not is_ours and not stat.S_ISCHR(status.st_mode)
 
 
+def _is_gone(link: str) -> bool:
+    """A user may have a drill, and no server of their own yet."""
+    state = os.path.realpath(link)
+    return os.path.islink(link) and not any(map(os.path.exists, (state, f"{state}.drill")))
+
+
 def lasting_folder(server: Server) -> str:
     """For the layer of the server's node. Those of nodes and states that are gone are removed."""
     home, address = os.path.join(state_folder(), "layers"), server.address()
@@ -76,8 +82,7 @@ def lasting_folder(server: Server) -> str:
     if not os.path.isdir(folder):
         make_private_folder(home)
         for entry in os.scandir(home):
-            link = os.path.join(entry.path, "state")
-            if entry.path == place or (os.path.islink(link) and not os.path.exists(link)):
+            if entry.path == place or _is_gone(os.path.join(entry.path, "state")):
                 for old in (each for each in os.scandir(entry.path) if each.path != folder):
                     shutil.rmtree(old.path, ignore_errors=True)
         make_private_folder(folder)

@@ -1,6 +1,6 @@
 """`curl` and `wget`. What is sent to a webhook is recorded, answered with 200, and goes nowhere.
 
-The one page that can be fetched is the node's own exporter's.
+The one page that can be fetched is the node's own exporter's. One address opens a ticket.
 """
 
 import re
@@ -9,6 +9,7 @@ from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Become, Call
 from npucli.faces.shell.daemons import daemons
+from npucli.faces.shell.programs import ticket_desk
 from npucli.server.wire import DEFAULT_PORT
 
 _BODIES = ("-d --data --data-binary --data-ascii --json=", "--data-raw --data-urlencode -F --form=")
@@ -53,6 +54,8 @@ def _request(call: Call, urls: list[str], body: str | None, output: str, head: b
         answer = _metrics(call)
     elif body is None or not urls:
         raise not_simulated("The network", _HINT)
+    elif len(urls) == 1 and ticket_desk.ADDRESS.match(urls[0]):
+        answer = ticket_desk.open_ticket(call.server, body)
     else:
         for url in urls:
             # A password must not end up in a report.
