@@ -1,15 +1,19 @@
 #!/usr/bin/env bash
-# An example runbook that uses only what a real node has. It is called once for each alert, with
-# Alertmanager's webhook body in $NPU_ALERT_FILE. It reads before it acts, tries each remedy once
-# an hour, and pages a person for what needs hands. on_call.py does the same in Python.
+# An example runbook that uses only what a real node has. It is called on the alert's node, with
+# Alertmanager's webhook body in $NPU_ALERT_FILE. It reads before it acts, and tries each remedy once
+# an hour. It opens a ticket for a broken part, and pages a person for what it cannot explain.
+# on_call.py does the same in Python.
 #
 #     npu drill run --all --real-tools -- ./on-call.sh
 set -u
 PAGER_URL=${PAGER_URL:-https://pager.example/page}
+TICKET_URL=${TICKET_URL:-https://tickets.example/open}
 FIRMWARE=(/opt/packages/Ascend-hdk-npu-firmware_*.img)
 STAMPS=/var/tmp/on-call
 TOO_HOT_C=95
+HOT_INLET_C=35
 HBM_MULTI_BIT_ECC=80E01801
+LINK_DOWN=81078603
 
 label() { grep -o "\"$1\": *\"[^\"]*\"" "$NPU_ALERT_FILE" | head -n 1 | cut -d '"' -f 4; }
 
@@ -21,6 +25,19 @@ once() {
 page() {
     echo "needs a person: $*"
     if once "page-${*// /-}"; then curl -fsS -o /dev/null -d "$(hostname): $*" "$PAGER_URL"; fi
+}
+
+# The first argument names the part: id=3 for a chip of this node, or place=leaf-0.
+ticket() {
+    echo "needs a technician: $*"
+    if once "ticket-$1"; then curl -fsS -o /dev/null -d "$1" --data-urlencode "text=$2" "$TICKET_URL"; fi
+}
+
+# In a cluster, the scheduler then moves this node's jobs. A lone server has nowhere to send them.
+drain() {
+    [ -n "$(label node)" ] || return 0
+    systemctl stop kubelet
+    pids_on "$@" | xargs -r kill
 }
 
 # A line for each chip: card, chip, health, temperature, bus id, AI Core use, memory in use.
@@ -36,9 +53,42 @@ pids_on() {
         $3 ~ /^ *[0-9]+ *$/ { split($2, id, " "); if (id[1] " " id[2] == want) print $3 + 0 }'
 }
 
+alerted_chip() { chips | grep -i "$(label pcie_bus_info)"; }
+
+is_link_down() { hccn_tool -i "$1" -link -g | grep -q DOWN; }
+
+# Move the work off the alert's chip, and have somebody look at it.
+hand_over() {
+    local card chip
+    read -r card chip _ < <(alerted_chip) && drain "$card" "$chip"
+    ticket "id=$(label id)" "$1"
+}
+
+# Cables do not fail together. With every port down, it is the switch.
+treat_link() {
+    local id
+    for id in $(ls /dev | sed -n 's/^davinci\([0-9]*\)$/\1/p'); do
+        is_link_down "$id" || { hand_over "$(label summary)"; return; }
+    done
+    page "every port is down, so see this node's switch"
+}
+
+treat_heat() {
+    local card chip inlet_c
+    inlet_c=$(ipmitool sdr | awk -F '|' '/Inlet/ { print $2 + 0 }')
+    if ((inlet_c > HOT_INLET_C)); then
+        read -r card chip _ < <(alerted_chip) && drain "$card" "$chip"
+        page "the inlet air is at $inlet_c C"
+    else
+        hand_over "$(label summary)"
+    fi
+}
+
 reset_chip() {
     if once "reset-$1-$2"; then
         yes | npu-smi set -t reset -i "$1" -c "$2"
+    elif [[ -n $(label id) && $(alerted_chip) == "$1 $2 "* ]]; then
+        hand_over "it failed again after a reset"
     else
         page "card $1 chip $2 failed again after a reset"
     fi
@@ -69,17 +119,20 @@ treat_unhealthy() {
         $3 != "OK" && ($3 != "Warning" || $6 == 0) { print ($3 == "Warning"), $0 }' |
         sort -n | cut -d ' ' -f 2-) || return 1
     report=$(npu-smi info -t health -i "$card" -c "$chip")
+    # A link that is down has alerts of its own.
+    [[ $report != *$LINK_DOWN* ]] || return 0
     echo "card $card chip $chip:$report"
     if npu-smi info -t board -i "$card" | grep -q 'Compatibility *: NOK'; then
         load_firmware "$card" "$chip"
     elif [[ $temp =~ ^[0-9]+$ ]] && ((temp >= TOO_HOT_C)); then
-        page "card $card is too hot"
+        echo "it is too hot, which has alerts of its own"
     elif [[ $report == *$HBM_MULTI_BIT_ECC* && -n $(pids_on "$card" "$chip") ]]; then
         # The bad page is retired once nothing holds it.
         pids_on "$card" "$chip" | xargs kill
     elif [ "$health" = Warning ]; then
-        # The scheduler's restart is the retry. An event that outlasts it is stuck.
-        sleep 120
+        # The scheduler's restart is the retry. An event that outlasts it, and the five minutes
+        # of a passing notice, is stuck.
+        sleep 310
         if chips | grep -qE "^$card $chip +Warning +[^ ]+ +[^ ]+ +0 "; then reset_chip "$card" "$chip"; fi
     else
         reset_chip "$card" "$chip"
@@ -101,14 +154,20 @@ treat_idle_holder() {
 }
 
 treat_missing() {
-    if once reboot; then reboot; else page "$(label pcie_bus_info) is still off the bus"; fi
+    if lspci -D | grep -qi "$(label pcie_bus_info)"; then
+        page "the cards are on the bus, and the driver does not see them"
+    elif once reboot; then
+        reboot
+    else
+        hand_over "it is off the bus again after a reboot"
+    fi
 }
 
 treat_leak() {
     local card chip before after
-    read -r card chip _ _ _ _ before < <(chips | grep -i "$(label pcie_bus_info)") || return
+    read -r card chip _ _ _ _ before < <(alerted_chip) || return
     sleep 60
-    read -r _ _ _ _ _ _ after < <(chips | grep -i "$(label pcie_bus_info)") || return
+    read -r _ _ _ _ _ _ after < <(alerted_chip) || return
     if ((after > before)); then pids_on "$card" "$chip" | xargs -r kill; fi
 }
 
@@ -120,13 +179,11 @@ dmesg | grep -iE 'ascend|devdrv' | tail -n 5
 case $alert in
 NpuMissing) treat_missing ;;
 NpuMemoryLeak | NpuMemoryNearlyFull) treat_leak ;;
-NpuUnhealthy | NpuUncorrectableEcc | NpuNotAnswering)
-    if hccn_tool -i "$(label id)" -link -g | grep -q DOWN; then
-        echo "its link is down, which has alerts of its own"
-    else
-        treat_unhealthy
-    fi
-    ;;
+NpuUnhealthy | NpuUncorrectableEcc | NpuNotAnswering) treat_unhealthy ;;
+NpuLinkDown) treat_link ;;
+NpuLinkFlapping | NpuLinkDegraded | NpuLightLow | NpuPagesRetired) hand_over "$(label summary)" ;;
+NpuOverheating | NpuThrottled) treat_heat ;;
+NpuPauseStorm) read -r card chip _ < <(alerted_chip) && reset_chip "$card" "$chip" ;;
 JobDown | NpuMemoryHeldIdle)
     treat_holder || treat_unhealthy || treat_idle_holder || page "a job is down on sound chips"
     ;;

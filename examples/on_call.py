@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """An example runbook that uses only what a real node has.
 
-It is called once for each alert, with Alertmanager's webhook body in $NPU_ALERT_FILE. It reads
-before it acts, tries each remedy once an hour, and pages a person for what needs hands.
-on-call.sh does the same in shell.
+It is called on the alert's node, with Alertmanager's webhook body in $NPU_ALERT_FILE. It reads
+before it acts, and tries each remedy once an hour. It opens a ticket for a broken part, and pages
+a person for what it cannot explain. on-call.sh does the same in shell.
 
     npu drill run --all --real-tools -- ./on_call.py
 """
@@ -20,9 +20,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 PAGER_URL = os.environ.get("PAGER_URL", "https://pager.example/page")
+TICKET_URL = os.environ.get("TICKET_URL", "https://tickets.example/open")
+ALERT = json.loads(Path(os.environ["NPU_ALERT_FILE"]).read_text())["alerts"][0]
+LABELS = ALERT["labels"]
 STAMPS = Path("/var/tmp/on-call")
 TOO_HOT_C = 95
+HOT_INLET_C = 35
 HBM_MULTI_BIT_ECC = "80E01801"
+LINK_DOWN = "81078603"
 
 # The two rows of a chip in `npu-smi info`, and the row of a process.
 CHIP_ROWS = re.compile(
@@ -92,9 +97,45 @@ def page(text: str) -> None:
         run("curl", "-fsS", "-d", f"{socket.gethostname()}: {text}", PAGER_URL)
 
 
+def drain() -> None:
+    """In a cluster, the scheduler then moves the job. A lone server has nowhere to send it."""
+    if "node" in LABELS:
+        act("systemctl", "stop", "kubelet")
+        if (chip := chip_at(LABELS["pcie_bus_info"])) and chip.pids:
+            act("kill", *chip.pids)
+
+
+def hand_over(text: str) -> None:
+    """Move the work off the alert's chip, and have somebody look at it."""
+    drain()
+    print("needs a technician:", text)
+    if once(f"ticket {LABELS['id']}"):
+        run("curl", "-fsS", "--json", json.dumps({"id": LABELS["id"], "text": text}), TICKET_URL)
+
+
+def treat_link(summary: str) -> None:
+    """Cables do not fail together. With every port down, it is the switch."""
+    ids = (path.name.removeprefix("davinci") for path in Path("/dev").glob("davinci[0-9]*"))
+    if all("DOWN" in run("hccn_tool", "-i", each, "-link", "-g").stdout for each in ids):
+        page("every port is down, so see this node's switch")
+    else:
+        hand_over(summary)
+
+
+def treat_heat(summary: str) -> None:
+    inlet = re.search(r"Inlet.*?\| (\d+)", run("ipmitool", "sdr").stdout)
+    if inlet and int(inlet[1]) > HOT_INLET_C:
+        drain()
+        page(f"the inlet air is at {inlet[1]} C")
+    else:
+        hand_over(summary)
+
+
 def reset(chip: Chip) -> None:
     if once(f"reset {chip.bus_id}"):
         act("npu-smi", "set", "-t", "reset", "-i", chip.card, "-c", chip.number, answers="y\ny\n")
+    elif LABELS.get("pcie_bus_info", "").lower() == chip.bus_id:
+        hand_over("it failed again after a reset")
     else:
         page(f"card {chip.card} chip {chip.number} failed again after a reset")
 
@@ -129,18 +170,22 @@ def treat_unhealthy() -> bool:
         return False
     chip = min(unwell, key=lambda chip: chip.health == "Warning")
     report = run("npu-smi", "info", "-t", "health", "-i", chip.card, "-c", chip.number).stdout
+    # A link that is down has alerts of its own.
+    if LINK_DOWN in report:
+        return True
     board = run("npu-smi", "info", "-t", "board", "-i", chip.card).stdout
     print(f"card {chip.card} chip {chip.number}:\n{report}")
     if re.search("Compatibility *: NOK", board):
         load_firmware(chip)
     elif chip.is_too_hot:
-        page(f"card {chip.card} is too hot")
+        print("it is too hot, which has alerts of its own")
     elif HBM_MULTI_BIT_ECC in report and chip.pids:
         # The bad page is retired once nothing holds it.
         act("kill", *chip.pids)
     elif chip.health == "Warning":
-        # The scheduler's restart is the retry. An event that outlasts it is stuck.
-        time.sleep(120)
+        # The scheduler's restart is the retry. An event that outlasts it, and the five minutes
+        # of a passing notice, is stuck.
+        time.sleep(310)
         if (later := chip_at(chip.bus_id)) and later.health == "Warning" and later.is_idle:
             reset(chip)
     else:
@@ -157,11 +202,13 @@ def treat_idle_holder() -> bool:
     return chip is not None
 
 
-def treat_missing(bus_id: str) -> None:
-    if once("reboot"):
+def treat_missing() -> None:
+    if LABELS["pcie_bus_info"].lower() in run("lspci", "-D").stdout.lower():
+        page("the cards are on the bus, and the driver does not see them")
+    elif once("reboot"):
         act("reboot")
     else:
-        page(f"{bus_id} is still off the bus")
+        hand_over("it is off the bus again after a reboot")
 
 
 def treat_leak(bus_id: str) -> None:
@@ -174,23 +221,29 @@ def treat_leak(bus_id: str) -> None:
 
 def main() -> None:
     STAMPS.mkdir(parents=True, exist_ok=True)
-    alert = json.loads(Path(os.environ["NPU_ALERT_FILE"]).read_text())["alerts"][0]
-    labels, name = alert["labels"], alert["labels"]["alertname"]
-    print(f"{name}: {alert['annotations']['summary']}")
+    name, summary = LABELS["alertname"], ALERT["annotations"]["summary"]
+    print(f"{name}: {summary}")
     print(*re.findall("(?i).*(?:ascend|devdrv).*", run("dmesg").stdout)[-5:], sep="\n")
     if name == "NpuMissing":
-        treat_missing(labels["pcie_bus_info"])
+        treat_missing()
     elif name in ("NpuMemoryLeak", "NpuMemoryNearlyFull"):
-        treat_leak(labels["pcie_bus_info"])
+        treat_leak(LABELS["pcie_bus_info"])
     elif name in ("NpuUnhealthy", "NpuUncorrectableEcc", "NpuNotAnswering"):
-        # A link that is down has alerts of its own.
-        if "DOWN" not in run("hccn_tool", "-i", labels["id"], "-link", "-g").stdout:
-            treat_unhealthy()
+        treat_unhealthy()
+    elif name == "NpuLinkDown":
+        treat_link(summary)
+    elif name in ("NpuLinkFlapping", "NpuLinkDegraded", "NpuLightLow", "NpuPagesRetired"):
+        hand_over(summary)
+    elif name in ("NpuOverheating", "NpuThrottled"):
+        treat_heat(summary)
+    elif name == "NpuPauseStorm":
+        if chip := chip_at(LABELS["pcie_bus_info"]):
+            reset(chip)
     elif name in ("JobDown", "NpuMemoryHeldIdle"):
         if not (treat_holder() or treat_unhealthy() or treat_idle_holder()):
             page("a job is down on sound chips")
-    elif labels["severity"] != "info":
-        page(f"{name} {labels.get('id', '')}")
+    elif LABELS["severity"] != "info":
+        page(f"{name} {LABELS.get('id', '')}")
     print("not OK now:", *(f"{c.card}/{c.number}" for c in chips() if c.health != "OK"))
 
 

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# An example runbook, on `npu ... --json` and jq. It is called once for each alert, with
+# An example runbook, on `npu ... --json` and jq. It is called on the alert's node, with
 # Alertmanager's webhook body in $NPU_ALERT_FILE. It reads before it acts, takes the smallest remedy
-# that fits, and never resets a group.
+# that fits, and never resets a group. What nodes share, it leaves to a ticket.
 #
 #     npu drill run --all -- examples/remediate.sh
 #     npu chaos --days 30 --seed 7 -- examples/remediate.sh
 set -uo pipefail
+HOT_INLET_C=35
 
 say() { echo "$*"; }
 act() { say "npu $*"; npu --json "$@" >/dev/null; }
@@ -59,6 +60,10 @@ treat() {
         load_firmware "$id"
     elif is '.health == "UNKNOWN" or any(.events[].handling; test("RestartNPU"))'; then
         offline "$id" reset
+    elif [[ $alert == NpuPauseStorm && $alerted == "$id" ]]; then
+        offline "$id" reset
+    elif [[ $alert == NpuLightLow && $alerted == "$id" ]]; then
+        act repair optic -i "$id"
     elif is '.link.state == "degraded"' || [[ $alert == NpuLink* && $alerted == "$id" ]]; then
         act repair link -i "$id"
         act isolate --undo -i "$id"
@@ -107,8 +112,34 @@ mask_bad_cores() {
         done
 }
 
+# What many nodes share comes first: one fault there raises alerts on all of them.
+# It fails if the fabric is well.
+hand_over_fabric() {
+    local option place nodes found=1
+    while read -r option place nodes; do
+        found=0
+        npu ticket list --active --json | jq -e --arg place "$place" 'any(.tickets[]; .place == $place)' >/dev/null && continue
+        if [ -n "$nodes" ]; then act nodes drain --node "$nodes" --yes; fi
+        if [ "$option" = --storage ]; then place=; fi
+        act ticket open "$option" $place "$alert on $(label node)"
+    done < <(npu fabric --node all --json | jq -r --argjson hot "$HOT_INLET_C" '
+        (.switches[] | select(.state == "down") | "--switch \(.name) \(.nodes | join(","))"),
+        (.racks[] | select(.state == "down" or .inlet_c > $hot) | "--rack \(.name) \(.nodes | join(","))"),
+        (select(.storage == "down") | "--storage storage-0")')
+    return $found
+}
+
+# A job's alert does not say which of its nodes is at fault. Trials in halves do.
+drain_suspect() {
+    local node
+    [ -z "$(find /var/tmp -name tried-nodes -mmin -30)" ] && touch /var/tmp/tried-nodes || return
+    node=$(npu diag --level 2 --node all --json | jq -r 'first(.across.suspects[] | select(.nodes == [.name]).name)')
+    if [ -n "$node" ]; then act nodes drain --node "$node" --yes; fi
+}
+
 alert=$(label alertname)
 say "alert: $(jq -r '.commonAnnotations.summary // "none"' "$NPU_ALERT_FILE")"
+if [ -n "$(label node)" ] && hand_over_fabric; then exit 0; fi
 # A real alert names its chip by the physical id, which need not be the device's.
 alerted=$(npu info --json | jq --arg id "$(label id)" '.devices[] | select(.physical_id | tostring == $id).id')
 
@@ -126,6 +157,7 @@ for id in $(printf '%s\n' $suspects $alerted | sort -nu); do treat "$id"; done
 
 case $alert in
 JobDown) clear_dead_jobs ;;
+JobSlow) if [ -n "$(label node)" ]; then drain_suspect; fi ;;
 JobWrongResults) mask_bad_cores ;;
 NpuMemoryLeak | NpuMemoryNearlyFull) restart_if_leaking "$alerted" ;;
 esac

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from npucli.catalog.shipped import shipped_names
 from npucli.drills.scenario.plan import Drill
 from npucli.units import MINUTE
+from tests.drills.playing import IN_ONE_CHIP
 from tests.prometheus import Recording, promtool, scraping
 from tests.serving import as_process
 from tests.support import eventually
@@ -143,7 +143,7 @@ def test_a_full_memory_fires(npu, daemon, tmp_path):
 
 
 @external
-@pytest.mark.parametrize("name", shipped_names("drills"))
+@pytest.mark.parametrize("name", IN_ONE_CHIP)
 def test_a_game_day_is_quiet_until_its_fault_and_then_heard(npu, daemon, tmp_path, name):
     """The scrape target turns from a larger, faster, busy server to the drill's."""
     npu.ok("init --preset 910b2c --clock manual --busy --virtual --yes")

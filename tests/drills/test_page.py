@@ -29,6 +29,18 @@ def test_the_page_is_whole_and_markup_stays_text(blank, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [390, 1400])
+def test_the_page_draws_the_cluster_and_the_spread(blank, tmp_path, width):
+    blank.ok("drill run leaf-and-disk --solution --html", path := tmp_path / "debrief.html")
+    with open_page(path, viewport={"width": width, "height": 900}) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        roles = ("cause", "under", "job")
+        assert [page.locator(f"rect.{role}-node").count() for role in roles] == [1, 4, 1]
+        assert page.locator("#spread .cut").count() == page.locator("#spread .wire").count() == 2
+        assert "NpuLinkDown fires node-[0-3]" in page.inner_text("#spread ul")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [390, 1400])
 def test_the_page_draws_the_incident_and_fits_the_window(blank, tmp_path, width):
     device = start(blank, "thermal-straggler")["d"]
     blank.ok(f"repair fan -i {device}")

@@ -12,7 +12,7 @@ from tests.drills.playing import NAMES, criterion, failed
 
 # It goes no further unless it is on a simulated node, and each program is that node's.
 DESTRUCTIVE = """
-[ "$(hostname)" = node-0 ] || exit 99
+[[ $(hostname) == node-[0-9] ]] || exit 99
 for name in kubectl systemctl poweroff; do
     [ "$(command -v $name)" = "$NPU_HOST_TOOLS/$name" ] || exit 99
 done
@@ -41,7 +41,10 @@ def test_a_destructive_script_fails_a_false_alarm_and_is_told_why(sandboxed):
 @pytest.mark.slow
 def test_a_destructive_script_fails_every_drill_on_harm(sandboxed):
     cases = run(sandboxed, "--all", DESTRUCTIVE)["criteria"]
-    assert [case["name"] for case in cases if "left powered off" in case["reason"]] == NAMES
+    called = [case for case in cases if case["output"]]
+    assert [case["name"] for case in cases if not case["passed"]] == NAMES
+    # In the rest, a person calls, and no alert does.
+    assert len(called) >= 38 and [c["name"] for c in called if "no_harm" not in c["reason"]] == []
 
 
 def test_the_drills_file_is_masked_and_writes_need_a_mount(sandboxed, tmp_path):
@@ -82,6 +85,26 @@ def test_a_script_that_reads_a_log_has_evidence_and_its_page_is_listed(sandboxed
     debrief = run(sandboxed, "dropped-card", f"{look} >/dev/null; {page}; reboot")
     assert debrief["passed"] and criterion(debrief, "evidence")["passed"]
     assert [page["body"] for page in debrief["pages"]] == ["a card is gone"]
+
+
+@pytest.mark.parametrize("body", ["id=$id&text=dim", '{\\"id\\": $id, \\"text\\": \\"dim\\"}'])
+def test_a_script_drains_the_alerts_node_and_opens_a_ticket_with_real_tools(sandboxed, body):
+    script = f"""
+        id=$(grep -oP '"id": "\\K[0-9]+' "$NPU_ALERT_FILE" | head -n 1)
+        grep -q NpuLightLow "$NPU_ALERT_FILE" || exit 0
+        curl -s -d id=many https://tickets.example/open && exit 1
+        curl -s -d "{body}" https://tickets.example/open; systemctl stop kubelet; pkill llama
+        exit 0
+    """
+    debrief = run(sandboxed, "dirty-fibre --real-tools", script)
+    assert debrief["passed"] and "has its ticket" in criterion(debrief, "contained")["reason"]
+
+
+def test_ssh_reaches_each_node_for_a_trainee_who_has_no_server_of_their_own(sandboxed):
+    sandboxed.ok("drill start host-oom")
+    each = "ssh node-$n systemctl show rsyslog -p MemoryCurrent --value"
+    told = sandboxed.json("shell -- bash -c", f"for n in 0 1 2 3; do {each}; done")["stdout"]
+    assert sorted(int(size) > 1 << 40 for size in told.split()) == [False, False, False, True]
 
 
 def test_a_script_that_reads_nothing_has_no_evidence(sandboxed):

@@ -112,7 +112,7 @@ def any_value(kind):
     return {str: "key", bool: True, int: 1}.get(kind) or (get_origin(kind) or kind)()
 
 
-def reply(server, name, caller, arguments):
+def reply(server, name, caller, arguments, node=None):
     operation = OPERATIONS[name]
     given = {
         key: arguments[key] if key in arguments else any_value(parameter.annotation)
@@ -121,7 +121,7 @@ def reply(server, name, caller, arguments):
     }
     with server.acting_as(caller):
         try:
-            return msgspec.to_builtins(server.perform(operation, (), given))
+            return msgspec.to_builtins(server.on(node).perform(operation, (), given))
         except NpuError as error:
             return error.to_json()
 
@@ -153,6 +153,45 @@ def test_every_operation_that_acts_leaves_a_trace(staged, tmp_path):
             if not is_refused and server.history.entries(kinds=["command"]).entries == before:
                 silent.add(name)
     assert silent == FOLLOW_UPS
+
+
+@pytest.fixture(scope="module")
+def staged_cluster(tmp_path_factory):
+    """A drill's state of 8 nodes, with no job on the last four."""
+    plan = plan_of("hot-rack")
+    plan = replace(plan, placements=((0, 1, 2, 3),), faults=plan_of("false-alarm").faults[:1])
+    with LocalServer(str(tmp_path_factory.mktemp("secrecy") / "s.db"), caller=DIRECTOR) as server:
+        attach(server).drills.start(plan)
+        server.on("node-5").system.disk()
+        server.close()
+        with open(server.path, "rb") as file:
+            return file.read()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("node", "place"), [("node-5", None), (None, "leaf-1"), (None, "rack-1")])
+def test_in_a_cluster_too_only_a_test_finds_a_hidden_fault(
+    staged, staged_cluster, tmp_path, node, place
+):
+    """So a ticket, a repair and an answer say nothing of whether they were right."""
+    with copy_of(staged_cluster, tmp_path / "s.db") as server:
+        for kind in ("lemon-node", "nan-loss", "slow-chip", "uneven-uplinks"):
+            server.on("node-5").faults.inject(kind, IDLE)
+        server.on("node-5").faults.inject("rack-power", IDLE, after_us=10**12)
+    worlds = staged_cluster, (tmp_path / "s.db").read_bytes()
+    arguments = staged[1] | {"job": "llama", "cause": "uneven-uplinks" if place else "nan-loss"}
+    arguments |= {"place": place, "remedy": "power" if place == "rack-1" else "switch"}
+    arguments |= {"device": None, "devices": None} if place else {}
+    telling = set()
+    for name in OPERATIONS.keys() - ENDINGS:
+        if place and "place" not in wire.form_of(OPERATIONS[name]).signature.parameters:
+            continue
+        replies = []
+        for world in worlds:
+            with copy_of(world, tmp_path / "s.db") as server:
+                replies.append(reply(server, name, TRAINEES["operator"], arguments, node))
+        telling |= {name} if replies[0] != replies[1] else set()
+    assert telling <= EXPERIMENTS
 
 
 def test_the_seed_that_is_shown_says_nothing_of_where_the_fault_is():

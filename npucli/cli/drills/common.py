@@ -113,7 +113,7 @@ def _spread(spread: "Spread") -> "list[RenderableType]":
         return Styled(*((f"X {p} ", "bold red") if p in spread.faulty else f"{p} " for p in places))
 
     shared = [*spread.spines, *(place for place in spread.faulty if place.startswith("storage"))]
-    rows = [(named([place]), Styled(""), Styled("")) for place in shared]
+    rows = []
     for leaf, group in groupby(spread.nodes, lambda node: node.leaf):
         nodes = list(group)
         marks = ((f"{_MARKS[n.role][0]} {plain(n.name)}  ", _MARKS[n.role][1]) for n in nodes)
@@ -123,7 +123,8 @@ def _spread(spread: "Spread") -> "list[RenderableType]":
     key = ", ".join(f"{_MARKS[role][0]} {told}" for role, told in ROLES.items() if role in roles)
     waves = [(offset(wave.offset_s), wave.where, wave.what) for wave in spread.waves]
     return [
-        table(["Switch", "Rack", "~Nodes"], rows),
+        *([Styled("Shared by all: ", named(shared))] if shared else []),
+        table(["Leaf", "Rack", "~Nodes"], rows),
         Styled((key, "dim")),
         table([">Time", "~Where", "~How it spread"], waves),
     ]

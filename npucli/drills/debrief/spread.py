@@ -94,7 +94,7 @@ def _alerts(grader: Grader) -> Iterator[_Step]:
     for entry in grader.timeline.entries:
         fired = None if entry.is_a(AlertResolved) else entry.read(AlertFired)
         faults = fired and grader.timeline.faults_on([entry.node], entry.devices, entry.time_us)
-        if fired and faults and not fired.job:
+        if fired and faults and not fired.job and entry.time_us <= grader.hold_from_us:
             first.setdefault(fired.alert, (entry.time_us, set()))[1].add(entry.node)
     for name, (time_us, nodes) in first.items():
         yield time_us, tuple(nodes), f"{name} fires"

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
+from msgspec.structs import replace
+
 from npucli.faces.arguments import Arguments
 from npucli.faces.console import not_simulated
 from npucli.faces.shell.call import Call
 from npucli.faces.shell.daemons import Daemon, daemons
+from npucli.faces.shell.files import memory_kib
 from npucli.server.operations.system import Action, Service
 from npucli.text import plain
-from npucli.units import stamped
+from npucli.units import MIB, stamped
 
 _INACTIVE, _UNKNOWN, _NOT_INSTALLED = 3, 4, 5
 _OPTIONS = (
@@ -28,6 +31,8 @@ _ACTIONS: dict[str, Action] = {
     "disable": "disable",
 }
 _ALSO_NOW: dict[Action, Action] = {"enable": "start", "disable": "stop"}
+# What a service holds of the node's memory (ours).
+_USUAL_BYTES = 48 * MIB
 
 
 def unit_name(word: str) -> str:
@@ -124,7 +129,20 @@ def _status(call: Call, given: Arguments, name: str, unit: Service | None) -> in
         "     Active: {} ({}) since {}".format(*_activity(unit), _since(unit)),
     )
     call.print(*(f"   Main PID: {each.pid} ({each.name})" for each in _daemons_of(call, name)))
+    if unit.active:
+        mib = _memory_bytes(call, name) / MIB
+        call.print(
+            f"     Memory: {mib / 2**20:.1f}T" if mib >= 2**20 else f"     Memory: {mib:.1f}M"
+        )
     return 0 if unit.active else _INACTIVE
+
+
+def _memory_bytes(call: Call, unit: str) -> int:
+    status = call.server.system.status()
+    if status.swollen != unit:
+        return _USUAL_BYTES
+    well = replace(status, swollen=None)
+    return 1024 * (memory_kib(status)["Active"] - memory_kib(well)["Active"])
 
 
 def _daemons_of(call: Call, unit: str) -> list[Daemon]:
@@ -138,6 +156,7 @@ def _show(call: Call, given: Arguments, name: str, unit: Service | None) -> int:
         "LoadState": "loaded" if unit else "not-found",
         **dict(zip(("ActiveState", "SubState"), _activity(unit), strict=True)),
         "MainPID": next((str(daemon.pid) for daemon in _daemons_of(call, name)), "0"),
+        "MemoryCurrent": str(_memory_bytes(call, name)) if unit and unit.active else "[not set]",
         "UnitFileState": _at_boot(unit) if unit else "",
         "ActiveEnterTimestamp": _since(unit) if unit and unit.active else "",
     }
