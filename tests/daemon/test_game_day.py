@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from npucli.cli.top.watch import Watch
+from npucli.cli.see.top.watch import Watch
 from npucli.units import MINUTE, SECOND, parse_time
 from tests.prometheus import samples
 from tests.serving import Daemon

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from npucli.catalog.chips import Timing
-from npucli.cli.profiling.calibrate import error_pair
+from npucli.cli.models.profiling.calibrate import error_pair
 from npucli.cli.render import draw, table
 from npucli.errors import NpuError
 from npucli.host.writing import write_file

@@ -1,1 +1,1 @@
-"""Commands that compile and run models."""
+"""Commands that run, compile and size models."""

@@ -194,7 +194,7 @@ def _warn(app: App, report: "RunReport") -> None:
 
 
 def _render_script(profile: "Profile") -> None:
-    from npucli.cli.profiling import script_tables
+    from npucli.cli.models.profiling import script_tables
     from npucli.cli.render import draw, fields
 
     assert profile.script is not None

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npucli.cli.app import App
-from npucli.cli.batch.script import MAX_LINE_BYTES, Line, Script, read_lines
-from npucli.cli.batch.trimming import trimmed_for
+from npucli.cli.connect.batch.script import MAX_LINE_BYTES, Line, Script, read_lines
+from npucli.cli.connect.batch.trimming import trimmed_for
 from npucli.cli.main import root
 from npucli.errors import NpuError, StateError
 from npucli.host import processes as host

@@ -8,8 +8,8 @@ import pytest
 from rich.cells import cell_len
 from rich.text import Text
 
-from npucli.cli.top.frame import View, compose
-from npucli.cli.top.watch import Watch
+from npucli.cli.see.top.frame import View, compose
+from npucli.cli.see.top.watch import Watch
 from tests.serving import as_process
 from tests.support import eventually
 from tests.terminal import on_terminal

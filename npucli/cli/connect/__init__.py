@@ -1,0 +1,1 @@
+"""Commands that put the world in reach of other programs."""

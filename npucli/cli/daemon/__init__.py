@@ -1,1 +1,0 @@
-"""Commands for the daemon, run on its host."""

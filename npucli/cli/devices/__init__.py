@@ -1,1 +1,0 @@
-"""Commands that show devices and take them through their lifecycle."""

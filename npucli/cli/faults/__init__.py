@@ -1,1 +1,0 @@
-"""Commands for faults, jobs and time."""

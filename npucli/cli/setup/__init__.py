@@ -1,1 +1,0 @@
-"""Commands that make, keep and audit the state, and set up the shell."""

@@ -1,0 +1,1 @@
+"""Commands that make, break and keep the world."""

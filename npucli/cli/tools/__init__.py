@@ -1,1 +1,0 @@
-"""The commands that put the server in reach of real tools."""
