@@ -62,7 +62,7 @@ def test_a_team_hears_the_alert_repairs_and_is_named(npu, daemon, team):
     debrief = omar.json("drill debrief")
     assert debrief["passed"]
     # The heat paged them, minutes before the job went down.
-    fired = [m for m in debrief["timeline"] if "NpuOverheating fired" in m["message"]]
+    fired = [m for m in debrief["timeline"] if "NpuThrottled fired" in m["message"]]
     assert fired[0]["offset_s"] == 0
     acts = [(m["actor"], m["message"]) for m in debrief["timeline"] if m["lane"] == "action"]
     assert {actor for actor, message in acts if "fan" in message} == {"olga"}

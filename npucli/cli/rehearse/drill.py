@@ -122,6 +122,7 @@ def start(
     """
     from npucli.drills.scenario.plan import Drill
 
+    app.refuse_node("makes")
     if at_random == (name is not None):
         raise click.UsageError("Give a drill's name or --random. `npu drill list` has the names.")
     is_chosen = seed is not None

@@ -44,7 +44,7 @@ def draw(spread: Spread) -> str:
     keys = (
         f'<span class="key box {role}-node">{ROLES[role]}</span>' for role in ROLES if role in roles
     )
-    return f'<div style="width: {width}px">{drawn}<p>{"".join(keys)}</p></div>'
+    return f"<div>{drawn}<p>{''.join(keys)}</p></div>"
 
 
 def _fit(label: str, room: float) -> str:

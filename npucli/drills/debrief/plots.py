@@ -51,7 +51,7 @@ def _axis(result: Debrief, left: int, right: int) -> Axis:
 
 
 def picture(width: int, height: int, label: str, marks: list[str]) -> str:
-    box = f'viewBox="0 0 {width} {height}"'
+    box = f'width="{width}" viewBox="0 0 {width} {height}"'
     return f'<svg {box} role="img" aria-label="{label}">{"".join(marks)}</svg>'
 
 

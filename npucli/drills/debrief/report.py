@@ -1,5 +1,6 @@
 """The debrief: the grade, what really happened, what was done, and a good solution."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Literal
@@ -233,8 +234,10 @@ def _told(entry: Entry, commanded: set[int], is_cluster: bool) -> tuple[Lane, st
         return None if entry.is_a(Armed) and not entry.actor else ("cause", entry.message)
     if entry.kind == "command":
         is_idle = entry.is_a(Made, events.ClockAdvanced, events.ClockSet)
-        # The reason that `npu isolate` gives by default says nothing here.
-        message = entry.message.removesuffix(": an operator isolated it")
+        # The reasons that are given by default say nothing here, and the node is told beside it.
+        message = re.sub(r": an operator \w+ it$", "", entry.message)
+        if is_cluster and entry.is_a(events.Cordoned, events.Drained, events.Uncordoned):
+            message = re.sub(r" [^:]+", "", message, count=1)
         return None if is_idle else ("action", message)
     if (
         is_cluster
@@ -314,14 +317,12 @@ def _timeline(grader: Grader) -> list[Moment]:
             moment.decoy,
             None if is_storm else ranges(moment.devices),
         )
+        place = since_action.get(key)
         # One command for several nodes has an entry on each.
-        is_same = timeline and (timeline[-1].time, timeline[-1].message) == (
-            moment.time,
-            moment.message,
-        )
-        if moment.lane == "action" and not (is_same and moment.nodes):
-            since_action.clear()
-        if (place := since_action.get(key)) is not None:
+        is_same = place is not None and moment.nodes and timeline[place].time == moment.time
+        if moment.lane == "action" and not is_same:
+            since_action, place = {}, None
+        if place is not None:
             timeline[place] = joined(timeline[place], moment)
         else:
             since_action[key] = len(timeline)
