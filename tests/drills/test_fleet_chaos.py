@@ -68,7 +68,7 @@ def test_drawn_faults_have_the_traces_lemons_and_clusters_unless_independent():
     years = [presets.define(presets.load_preset(), seed) for seed in range(8)]
     for independent, lemons, together in ((False, 0.24, 0.2), (True, 0.16, 0.01)):
         runs = [
-            fault_mix.draw_for_fleet(year, 400, 348 * DAY, 584 / 348, independent=independent)
+            fault_mix.draw_for_fleet([year] * 400, 348 * DAY, 584 / 348, independent=independent)
             for year in years
         ]
         assert sum(map(len, runs)) / 8 == pytest.approx(584, rel=0.06)
@@ -77,7 +77,8 @@ def test_drawn_faults_have_the_traces_lemons_and_clusters_unless_independent():
 
 
 def test_a_small_fleet_has_the_same_rate():
-    assert len(fault_mix.draw_for_fleet(SERVER, 3, 1000 * DAY, 2)) == pytest.approx(2000, rel=0.07)
+    strikes = fault_mix.draw_for_fleet([SERVER] * 3, 1000 * DAY, 2)
+    assert len(strikes) == pytest.approx(2000, rel=0.07)
 
 
 @pytest.mark.slow
@@ -200,3 +201,21 @@ def test_a_crash_loop_that_nobody_ends_slows_down(blank, tmp_path):
     (path := tmp_path / "faults.csv").write_text("node,start,end,kind\nnode-1,1h,10d,nan-loss\n")
     [job] = blank.json(f"chaos --nodes 2 --spares 0 --runbook none --trace {path}")["jobs"]
     assert 30 < job["restarts"] < 50 and 0.03 < job["useful_share"] < 0.1
+
+
+def test_a_users_own_mixed_cluster_keeps_its_names_and_has_spares_of_each_kind(blank, tmp_path):
+    (lab := tmp_path / "lab.toml").write_text(
+        'name = "lab"\n[[group]]\nnames = "new[1-6]"\ndevices = 2\n'
+        '[[group]]\npreset = "910b1"\nnames = "old[1-3]"\ndevices = 4\n'
+    )
+    (trace := tmp_path / "faults.csv").write_text(
+        "node,start,end,kind,device\nOLD2,1h,9h,card-drop,3\nnew5,2h,9h,card-drop,\n"
+    )
+    report = blank.json(f"chaos --preset {lab} --spares 3 --trace {trace}")
+    assert [fault["node"] for fault in report["faults"]] == ["old2", "new5"]
+    assert report["server"] == "lab" and [job["nodes"] for job in report["jobs"]] == [2, 4]
+    # new5 is a spare, and old3 stands in for old2.
+    assert report["spares_used"] == 1 and not report["time_shares"]["waiting_for_nodes"]
+    assert report["fleet_useful_share"] == pytest.approx(report["useful_share"] * 16 / 24, abs=1e-5)
+    drawn = blank.json(f"chaos --preset {lab} --days 20 --rate 1")["faults"]
+    assert {fault["node"][:3] for fault in drawn if fault["device"] > 1} == {"old"}

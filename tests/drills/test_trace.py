@@ -22,6 +22,8 @@ FORMS = [
     "node,start,end,kind\na,2026-03-01 00:00,2026-03-01 12:00,Fan\nb,2026-03-01 06:00,,NIC\n",
     "Our faults\n\nHost;Start (days);End (days);Fault;Remark\na;0;0,5;Fan;x, y\nb;0,25;;NIC\n;;\n",
     "node\tstart\tduration\tkind\na\t13/03/2026 00:00\t12h\tFan\nb\t13/03/2026 06:00\t\tNIC\n",
+    "Host name;Opened;Resolved;Reason\na;13.03.2026 00:00;13.03.2026 12:00;Fan\n"
+    "b;13.03.2026 06:00;;NIC\n",
     "hostname,time,downtime_hours,type\na,1772323200,12,Fan\nb,1772344800,,NIC\n",
 ]
 
@@ -75,3 +77,8 @@ def test_a_kind_is_ours_an_events_the_traces_or_said_to_be_unknown(blank, tmp_pa
     assert {fault["device"] for fault in report["faults"]} == {3}
     assert (report["unknown_kinds"], report["nodes"], report["days"]) == (["gremlins"], 4, 1)
     assert "--nodes 4" in blank.fails(2, "chaos --nodes 3 --trace", path)["hint"]
+
+
+def test_a_missing_column_is_told_with_those_that_are_there(tmp_path):
+    with pytest.raises(BadInput, match="Its columns are: 'Host', 'Seen', 'End'"):
+        read(tmp_path, "Host,Seen,End\na,1h,2h\n")

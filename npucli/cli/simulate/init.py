@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from npucli.catalog import presets
 from npucli.catalog.clusters import Cluster, ClusterFile, NodeGroup, is_cluster_file, read_cluster
 from npucli.catalog.servers import MAX_DEVICES
-from npucli.catalog.shipped import locate, shipped_names
+from npucli.catalog.shipped import is_path, locate, shipped_names
 from npucli.catalog.toml import Document
 from npucli.catalog.versions import check_version
 from npucli.cli.base import App, command
@@ -156,7 +156,7 @@ def define_cluster(
     seed: int,
     version: str | None,
 ) -> Cluster:
-    if preset and preset.strip().lower() in shipped_names("clusters"):
+    if preset and (is_path(preset) or preset.strip().lower() in shipped_names("clusters")):
         config = locate("clusters", preset, "preset")
     if config is None:
         server = presets.load_preset(presets.DEFAULT_PRESET if preset is None else preset)

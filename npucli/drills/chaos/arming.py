@@ -66,9 +66,10 @@ class Arming:
 
     def told(self, world: Simulation) -> list[FaultTold]:
         self._read_ends(world)
-        chip, told = world.node(0).definition.chip, []
+        told = []
         for strike, cause in zip(self.strikes, self._causes, strict=True):
             time_us, ended_us = self._start_us + strike.time_us, self._ended_us.get(cause)
+            chip = world.node(strike.node).definition.chip
             fault = FaultTold(
                 time=format_time(time_us),
                 day=round(strike.time_us / DAY, 4),

@@ -108,18 +108,19 @@ def _attend(
 
 def _set_up(server: LocalServer, experiment: Experiment) -> int:
     """Make the world with its jobs running, and say what time it is there."""
-    responder, specs = experiment.answered_by, experiment.jobs()
+    responder, placed = experiment.answered_by, experiment.jobs()
     if experiment.is_fleet:
         server.state.init_cluster(experiment.cluster, clock="manual")
     else:
         is_real = isinstance(responder, Runbook) and responder.needs_real_jobs
+        specs = [spec for spec, _ in placed]
         server.state.init(experiment.definition, clock="manual", running=specs, virtual=not is_real)
     with server.change() as world:
-        desk, free = tickets.desk(world), iter(range(world.node_count))
+        desk = tickets.desk(world)
         if experiment.is_fleet:
             desk.delays_us = tuple(round(hours * HOUR) for hours in load_mix().fleet.delays_h)
-            for spec in specs:
-                jobs.start(world, spec, [next(free) for _ in range(spec.nodes)])
+            for spec, nodes in placed:
+                jobs.start(world, spec, nodes)
         if experiment.stock is not None:
             desk.shelves = dict.fromkeys(tickets.STOCKED, experiment.stock)
         for job in registry.all_jobs(world):
@@ -138,14 +139,14 @@ def _account(
     arming: Arming,
     attendant: Attendant | None,
 ) -> ChaosReport:
-    specs, days, nodes = experiment.jobs(), len(span) / DAY, world.node_count
+    specs, days, nodes = [spec for spec, _ in experiment.jobs()], len(span) / DAY, world.node_count
     ledger = Ledger(specs, span, observations(world))
     own, shares = ledger.jobs.values(), report.time_shares(ledger, span)
-    busy_share = sum(map(report.ranks, own)) / (nodes * len(experiment.definition.slots))
+    busy_share = sum(map(report.ranks, own)) / sum(len(each.slots) for each in experiment.servers)
     timeline, runs = (Timeline(world), attendant.runs) if attendant else (None, [])
     down_us = sum(report.length_us(job.outages) for job in own)
     return ChaosReport(
-        server=experiment.definition.name,
+        server=experiment.cluster.name,
         seed=experiment.definition.seed,
         days=days,
         nodes=nodes,

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -61,6 +62,12 @@ class Experiment(Struct, frozen=True, kw_only=True):
         return sum(map(len, self.cluster.names()))
 
     @property
+    def servers(self) -> list[Definition]:
+        """By node."""
+        groups = zip(self.cluster.groups, self.cluster.names(), strict=True)
+        return [group.definition for group, names in groups for _ in names]
+
+    @property
     def span_days(self) -> float:
         if self.days is not None or not self.record:
             return DEFAULT_DAYS if self.days is None else self.days
@@ -113,40 +120,45 @@ class Experiment(Struct, frozen=True, kw_only=True):
             )
             message += f" for a job of {self.job_nodes or 1}."
             raise BadInput("bad_value", message, "--nodes counts the spares too: give more.")
-        if (
-            len({(g.definition.chip.name, len(g.definition.slots)) for g in self.cluster.groups})
-            > 1
-        ):
-            message = f"The nodes of {self.cluster.name} differ, so no spare fits every job."
-            raise BadInput("bad_value", message, "Run chaos on each kind of node by itself.")
 
     def strikes(self) -> list[Strike]:
-        definition, span_us, rate = self.definition, self.span_us, self.faults_per_day
+        span_us, rate = self.span_us, self.faults_per_day
         if self.record:
-            return fault_mix.replay(self.record, definition, self.node_count, span_us)
+            names = [name for group in self.cluster.names() for name in group]
+            return fault_mix.replay(self.record, names, self.servers, span_us)
         if not self.is_fleet:
-            return fault_mix.draw_for_server(definition, span_us, rate)
-        nodes, independent = self.node_count, self.independent
-        return fault_mix.draw_for_fleet(definition, nodes, span_us, rate, independent=independent)
+            return fault_mix.draw_for_server(self.definition, span_us, rate)
+        return fault_mix.draw_for_fleet(self.servers, span_us, rate, independent=self.independent)
 
-    def jobs(self) -> list[JobSpec]:
-        """A fleet's fill its nodes in order, up to the spares. The last has what is left."""
+    def jobs(self) -> list[tuple[JobSpec, list[int]]]:
+        """Each with its nodes. They fill each kind of node in order, up to its spares."""
         if not self.is_fleet:
-            return [self._with_costs(spec, None, 0, 0) for spec in busy_jobs(self.definition)]
-        working, size = self.node_count - self.spare_count, self.job_nodes or _JOB_NODES
-        devices = tuple(slot.id for slot in self.definition.slots)
-        specs = (
-            JobSpec(
-                name=f"train-{n}",
-                devices=devices,
-                nodes=min(size, working - first),
-                recovery="node",
-                backs_off=True,
-            )
-            for n, first in enumerate(range(0, working, size))
-        )
-        usual = _CHECKPOINT_EVERY_US, _CHECKPOINT_US, _RESTART_US
-        return [self._with_costs(spec, *usual) for spec in specs]
+            return [(self._with_costs(s, None, 0, 0), [0]) for s in busy_jobs(self.definition)]
+        servers, size = self.servers, self.job_nodes or _JOB_NODES
+        placed: list[tuple[JobSpec, list[int]]] = []
+        for working in self._working_nodes(servers):
+            for nodes in (working[first : first + size] for first in range(0, len(working), size)):
+                spec = JobSpec(
+                    name=f"train-{len(placed)}",
+                    devices=tuple(slot.id for slot in servers[nodes[0]].slots),
+                    nodes=len(nodes),
+                    recovery="node",
+                    backs_off=True,
+                )
+                usual = _CHECKPOINT_EVERY_US, _CHECKPOINT_US, _RESTART_US
+                placed.append((self._with_costs(spec, *usual), nodes))
+        return placed
+
+    def _working_nodes(self, servers: list[Definition]) -> Iterator[list[int]]:
+        """By kind. A spare stands in only for its own kind, so each has its share of them."""
+        kinds: dict[tuple[str, int], list[int]] = {}
+        for number, server in enumerate(servers):
+            kinds.setdefault((server.chip.name, len(server.slots)), []).append(number)
+        spares, left = self.spare_count, len(servers)
+        for nodes in sorted(kinds.values(), key=len):
+            own = round(spares * len(nodes) / left)
+            spares, left = spares - own, left - len(nodes)
+            yield nodes[: len(nodes) - own]
 
     def _with_costs(
         self, spec: JobSpec, every_us: int | None, checkpoint_us: int, restart_us: int

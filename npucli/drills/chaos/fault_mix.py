@@ -26,6 +26,8 @@ MAX_DAYS = 3650
 MAX_FAULTS = 100_000
 # The faults of one cluster begin within so long.
 _CLUSTER_US = 1 * HOUR
+# A record tells of one node, so a fault that would hit its neighbours too is not played as it is.
+_OWN = ("device", "node")
 _NUMBERED_NODE = re.compile("node-(0|[1-9][0-9]{0,3})", re.I)
 
 
@@ -78,11 +80,16 @@ def load_mix() -> Mix:
     return Document.open(shipped("state", "chaos.toml")).decode(Mix)
 
 
-def _possible(entries: Sequence[MixEntry], chip: Chip) -> Iterator[tuple[MixEntry, Fault]]:
+def _chips(servers: Sequence[Definition]) -> list[Chip]:
+    return list({server.chip.name: server.chip for server in servers}.values())
+
+
+def _possible(entries: Sequence[MixEntry], chips: list[Chip]) -> Iterator[tuple[MixEntry, Fault]]:
     for entry in entries:
         fault = injection.find_fault(entry.kind)
-        with suppress(BadInput):  # This chip cannot have it.
-            injection.choose_variant(fault, entry.variant, chip)
+        with suppress(BadInput):  # One of the chips cannot have it.
+            for chip in chips:
+                injection.choose_variant(fault, entry.variant, chip)
             yield entry, fault
 
 
@@ -118,7 +125,7 @@ def _label(group: str, cause: str) -> str:
 
 
 def draw_for_server(definition: Definition, span_us: int, per_day: float) -> list[Strike]:
-    mix, seed = list(_possible(load_mix().entry, definition.chip)), definition.seed
+    mix, seed = list(_possible(load_mix().entry, [definition.chip])), definition.seed
     bounds, strikes = list(accumulate(entry.count for entry, _ in mix)), []
     for number, time_us in _arrivals(seed, span_us, per_day):
         device = int(draw(seed, "chaos-device", number) * len(definition.slots))
@@ -128,13 +135,13 @@ def draw_for_server(definition: Definition, span_us: int, per_day: float) -> lis
 
 
 def draw_for_fleet(
-    definition: Definition, nodes: int, span_us: int, per_day: float, *, independent: bool = False
+    servers: Sequence[Definition], span_us: int, per_day: float, *, independent: bool = False
 ) -> list[Strike]:
     """Faults come in clusters, and some nodes have many more than others, unless `independent`."""
-    fleet, seed = load_mix().fleet, definition.seed
+    fleet, seed, nodes = load_mix().fleet, servers[0].seed, len(servers)
     incidents = [
         (entry, fault, size, weight)
-        for entry, fault in _possible(fleet.entry, definition.chip)
+        for entry, fault in _possible(fleet.entry, _chips(servers))
         for size, weight in ({1: entry.count} if independent else _sizes(entry, nodes)).items()
     ]
     bounds = list(accumulate(weight for *_, weight in incidents))
@@ -152,7 +159,7 @@ def draw_for_fleet(
         for node in hit:
             later_s = int(draw(seed, "chaos-later", number, node) * _CLUSTER_US / SECOND)
             time_us = first_us + later_s * SECOND * (node != hit[0])
-            device = int(draw(seed, "chaos-device", number, node) * len(definition.slots))
+            device = int(draw(seed, "chaos-device", number, node) * len(servers[node].slots))
             strikes += [_strike(entry, fault, time_us, node, device)] * (time_us < span_us)
     return sorted(strikes, key=lambda strike: strike.time_us)
 
@@ -171,39 +178,41 @@ def _sizes(entry: MixEntry, nodes: int) -> dict[int, float]:
 
 
 def nodes_needed(record: Sequence[Recorded]) -> int:
-    numbers = _own_numbers(record)
-    return max(numbers.values()) + 1 if numbers else len({each.node.casefold() for each in record})
-
-
-def _own_numbers(record: Sequence[Recorded]) -> dict[str, int]:
-    """Where all of a record's nodes have names such as ours, they are those nodes."""
+    """For a fleet with our names. A record that has only such names may skip some."""
     names = {each.node.casefold() for each in record}
-    is_numbered = all(map(_NUMBERED_NODE.fullmatch, names))
-    return {name: int(name.removeprefix("node-")) for name in names if is_numbered}
+    if all(map(_NUMBERED_NODE.fullmatch, names)):
+        return max(int(name.removeprefix("node-")) for name in names) + 1
+    return len(names)
+
+
+def _places(record: Sequence[Recorded], names: Sequence[str], seed: int) -> dict[str, int]:
+    """A record's node is the fleet's node of that name. The seed places the others."""
+    recorded = {each.node.casefold() for each in record}
+    known = {name.casefold(): n for n, name in enumerate(names) if name.casefold() in recorded}
+    free = sorted({*range(len(names))} - {*known.values()})
+    free.sort(key=lambda node: draw(seed, "chaos-place", node))
+    return known | dict(zip(sorted(recorded - known.keys()), free, strict=False))
 
 
 def replay(
-    record: Sequence[Recorded], definition: Definition, nodes: int, span_us: int
+    record: Sequence[Recorded], names: Sequence[str], servers: Sequence[Definition], span_us: int
 ) -> list[Strike]:
-    """The seed picks where the record's nodes stand, and the devices that it does not name."""
-    seed, devices = definition.seed, len(definition.slots)
-    places = sorted(range(nodes), key=lambda node: draw(seed, "chaos-place", node))
-    names = sorted({each.node.casefold() for each in record})
-    numbers = _own_numbers(record) or dict(zip(names, places, strict=False))
-    mix = list(_possible(load_mix().fleet.entry, definition.chip))
-    matched = {
-        key: _matched(*key, mix, definition.chip) for key in {(r.kind, r.group) for r in record}
-    }
+    """`names` and `servers` are by node. The seed picks the devices that a record leaves out."""
+    seed, chips = servers[0].seed, _chips(servers)
+    numbers, mix = _places(record, names, seed), list(_possible(load_mix().fleet.entry, chips))
+    matched = {key: _matched(*key, mix, chips) for key in {(r.kind, r.group) for r in record}}
     strikes = []
     for number, each in enumerate(r for r in record if r.start_us < span_us):
+        node = numbers[each.node.casefold()]
+        devices = len(servers[node].slots)
         if each.device is not None and each.device >= devices:
             message = f"The record has a fault on device {each.device} of {each.node[:40]!r}."
-            raise BadInput("bad_trace", message, f"A node has devices 0 to {devices - 1}.")
+            raise BadInput("bad_trace", message, f"That node has devices 0 to {devices - 1}.")
         drawn = int(draw(seed, "chaos-device", number) * devices)
         fault, variant = matched[each.kind, each.group] or (mix[0][1], mix[0][0].variant)
         strike = Strike(
             time_us=each.start_us,
-            node=numbers[each.node.casefold()],
+            node=node,
             device=drawn if each.device is None else each.device,
             fault=fault,
             variant=variant,
@@ -217,14 +226,14 @@ def replay(
 
 
 def _matched(
-    kind: str, group: str, mix: list[tuple[MixEntry, Fault]], chip: Chip
+    kind: str, group: str, mix: list[tuple[MixEntry, Fault]], chips: list[Chip]
 ) -> tuple[Fault, str | None] | None:
     """A record may name one of our faults or events, or a cause or a class of the trace."""
     kind, group = kind.casefold(), group.casefold()
     with suppress(NpuError):
         if kind and not is_path(kind):
             fault = injection.find_fault(kind.replace(" ", "-"))
-            if injection.choose_variant(fault, None, chip).at in ("device", "node"):
+            if all(injection.choose_variant(fault, None, c).at in _OWN for c in chips):
                 return fault, None
     for wanted in ((kind, group), (kind, None), (None, group), (None, kind)):
         for entry, fault in mix:

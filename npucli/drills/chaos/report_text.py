@@ -37,8 +37,8 @@ def totals(report: ChaosReport) -> list[tuple[str, str | None]]:
     return [
         ("Useful share", useful),
         ("Availability", f"{report.availability:.2%}"),
-        ("Lost job hours", f"{report.lost_job_hours:.1f}"),
-        ("Lost device hours", f"{report.lost_device_hours:.1f}"),
+        ("Lost job hours", f"{report.lost_job_hours:,.1f}"),
+        ("Lost device hours", f"{report.lost_device_hours:,.1f}"),
         ("Outages", f"{recovery.outages}, of which {recovery.unrecovered} never ended"),
         ("Recovery", None if recovery.longest_s is None else times),
         *(_fleet_totals(report) if report.nodes > 1 else []),
@@ -110,7 +110,8 @@ def conclusions(result: Comparison) -> list[str]:
         told.append(
             f"With none of these do jobs wait {little}: try more spares."
             if enough is None
-            else f"With {counted(enough, 'spare')}, jobs wait for nodes {little}."
+            else f"You need {counted(enough, 'spare')}: the fewest, of these, with which jobs"
+            f" wait for nodes {little}."
         )
     return [*told, _verdict(result)]
 

@@ -26,19 +26,25 @@ _UNITS = {"day": DAY, "d": DAY, "hour": HOUR, "h": HOUR, "minute": MINUTE, "min"
 _UNITS |= {"second": SECOND, "sec": SECOND, "s": SECOND}
 _UNIT = re.compile(f"(.+?)_(?:in_)?({'|'.join(_UNITS)})s?")
 _COLUMNS = {
-    "node": ("node", "node_id", "node_name", "host", "hostname", "server", "节点", "主机"),
-    "start": ("start", "start_time", "started", "started_at", "fault_start", "begin", "开始时间"),
-    "end": ("end", "end_time", "ended", "ended_at", "fault_end", "resolved_at", "结束时间"),
+    "node": ("node", "node_id", "node_name", "nodename", "host", "hostname", "host_name", "server",
+             "machine", "instance", "节点", "主机", "主机名"),
+    "start": ("start", "start_time", "started", "started_at", "fault_start", "begin", "opened",
+              "opened_at", "created", "created_at", "starts_at", "startsat", "timestart",
+              "failed_at", "from", "开始时间", "故障时间", "发生时间"),
+    "end": ("end", "end_time", "ended", "ended_at", "fault_end", "resolved", "resolved_at",
+            "closed", "closed_at", "ends_at", "endsat", "timeend", "repaired_at", "to", "结束时间",
+            "恢复时间"),
     "duration": ("duration", "downtime", "时长"),
     "time": ("event_time", "time", "timestamp", "时间"),
     "event": ("event_type", "event"),
     "kind": ("kind", "desc", "fault_type.desc", "fault", "fault_type", "cause", "type",
-             "description", "故障"),
+             "reason", "description", "alertname", "故障", "故障类型"),
     "group": ("class", "fault_type.class", "category"),
     "device": ("device", "device_id", "设备"),
 }  # fmt: skip
 _EXPECTED = "Write the header `node,start,end,kind`, or `node_id,event_time,event_type,desc`."
 _NUMBER = re.compile(r"[0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?", re.I)
+_MOST_NAMED = 12
 _FROM_THE_START = "seconds or a duration"
 
 
@@ -127,7 +133,8 @@ def _lines(
     wanted = ("node", "time", "event") if "event" in columns else ("node", "start", "end")
     for key in wanted:
         if key not in columns and not (key == "end" and "duration" in columns):
-            message = f"{path} has no column {_COLUMNS[key][0]}."
+            seen = ", ".join(repr(cell[:30]) for cell in header[:_MOST_NAMED]) or "none"
+            message = f"{path} has no column {_COLUMNS[key][0]}. Its columns are: {seen}."
             raise BadInput("bad_trace", message, _EXPECTED)
     lines = [
         _Line(f"{path}, {noun} {number}", {k: (cells[at:] or [""])[0] for k, at in columns.items()})
