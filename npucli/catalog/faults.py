@@ -16,7 +16,7 @@ HostCause = Literal[
     "kernel", "host-leak", "disk", "inodes", "port", "rank-table", "other-toolkit", "deadlock",
     "tenant",
 ]  # fmt: skip
-Scope = Literal["device", "node", "leaf", "spine", "rack", "storage"]
+Scope = Literal["device", "node", "leaf", "spine", "pod", "rack", "storage"]
 Sign = Literal["onset", "event", "alarm", "throttling", "halt", "job-failure", "job-start"]
 
 # What can cure a fault in the hardware that lies above a device.
@@ -24,6 +24,7 @@ _CURES: dict[Scope, tuple[Remedy, ...]] = {
     "node": ("board",),
     "leaf": ("switch", "balance"),
     "spine": ("switch", "balance"),
+    "pod": ("switch",),
     "rack": ("cooling", "power"),
     "storage": ("storage",),
 }
@@ -118,8 +119,8 @@ def _misplaced(variant: Variant) -> tuple[str, str] | None:
         return "at", "errors in memory, cores and loads belong to one device"
     if variant.at in ("spine", "storage") and variant.effects != Effects():
         return "effects", f"no device hangs under the {variant.at}"
-    if variant.uplink_rate < 1 and variant.at not in ("leaf", "spine"):
-        return "uplink_rate", "only a leaf or a spine has uplinks"
+    if variant.uplink_rate < 1 and variant.at not in ("leaf", "spine", "pod"):
+        return "uplink_rate", "only a leaf, a spine or a super pod has uplinks"
     if is_wide and not variant.host and variant.cured_by not in (*cures, "none"):
         return "cured_by", f"a fault of the {variant.at} is cured by {' or '.join(cures)}"
     if bool(variant.port) != (variant.host == "port"):

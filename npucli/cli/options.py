@@ -146,7 +146,7 @@ def with_options(options: Sequence[Callable[[F], F]], function: F) -> F:
 def place_options(function: F) -> F:
     """Add --switch and --rack, and pass the one that is given as `place`."""
 
-    @click.option("--switch", metavar="NAME", help="A leaf or a spine of `npu fabric`.")
+    @click.option("--switch", metavar="NAME", help="A leaf, spine or super pod of `npu fabric`.")
     @click.option("--rack", metavar="NAME", help="A rack of `npu fabric`.")
     @wraps(function)
     def placing(*args: Any, switch: str | None, rack: str | None, **kwargs: Any) -> Any:
@@ -154,6 +154,9 @@ def place_options(function: F) -> F:
             raise click.UsageError("Give --switch or --rack, not both.")
         if rack is not None and rack.isdecimal():
             rack = f"rack-{rack}"
+        for name, tiers in ((switch, ("leaf", "spine", "pod")), (rack, ("rack",))):
+            if name is not None and not name.strip().lower().startswith(tiers):
+                raise click.UsageError("Name a switch as leaf-0 or spine-0, and a rack as rack-0.")
         return function(*args, place=rack if switch is None else switch, **kwargs)
 
     return placing

@@ -9,7 +9,7 @@ import click
 
 from npucli.cli.app import wants_colour
 from npucli.cli.styled import Styled, Table
-from npucli.text import plain
+from npucli.text import plain, ranges
 from npucli.units import SECOND, format_duration
 
 if TYPE_CHECKING:
@@ -68,17 +68,21 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Table:
 def device_table(
     headers: Sequence[str], rows: Iterable[tuple[str | None, Sequence[Cell]]], is_cluster: bool
 ) -> Table:
-    """Rows, each with its node. In a cluster, the nodes that have the same row share it."""
+    """Rows, each with its node and led by its device. In a cluster, like ones share a row."""
     if not is_cluster:
         return table(headers, [cells for _, cells in rows])
     from npucli.nodesets import compress
 
-    alike: dict[tuple[str, ...], tuple[list[str], Sequence[Cell]]] = {}
+    on_node: dict[tuple[object, ...], tuple[list[int], str, Sequence[Cell]]] = {}
     for node, cells in rows:
-        alike.setdefault(tuple(map(str, cells)), ([], cells))[0].append(node or "")
-    return table(
-        ["~Node", *headers], [[compress(nodes), *cells] for nodes, cells in alike.values()]
-    )
+        devices = [cells[0]] if isinstance(cells[0], int) else []
+        key = node, *map(str, cells[len(devices) :])
+        on_node.setdefault(key, ([], node or "", cells))[0].extend(devices)
+    alike: dict[tuple[str, ...], tuple[list[str], Sequence[Cell]]] = {}
+    for devices, node, cells in on_node.values():
+        row = [ranges(devices) if devices else cells[0], *cells[1:]]
+        alike.setdefault(tuple(map(str, row)), ([], row))[0].append(node)
+    return table(["~Node", *headers], [[compress(nodes), *row] for nodes, row in alike.values()])
 
 
 def paragraph(text: str) -> Styled:

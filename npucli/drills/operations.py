@@ -41,6 +41,7 @@ _NAMED_BY: dict[Scope, str] = {
     "node": "--node",
     "leaf": "--switch",
     "spine": "--switch",
+    "pod": "--switch",
     "rack": "--rack",
 }
 

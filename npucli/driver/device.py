@@ -157,6 +157,11 @@ class Driver:
     def port_goodput(self, device: int) -> float:
         return physics.port_goodput(self.hardware.boards[device])
 
+    def inlet_c(self, device: int) -> float:
+        """The air that reaches a chip."""
+        rises_c = (defect.effects.inlet_rise_c for defect in self.hardware.boards[device].defects)
+        return self.chip.thermal.inlet_c + sum(rises_c)
+
     def is_dim(self, device: int) -> bool:
         return any(defect.effects.dims_light for defect in self.hardware.boards[device].defects)
 

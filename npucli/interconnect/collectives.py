@@ -91,7 +91,7 @@ def _levels(chip: Chip, network: Network) -> Iterator[_Level]:
     in_pod = min(network.pod_nodes, network.nodes)
     if in_pod > 1:
         plane_gb_s = links.hccs_links * links.hccs_link_gb_s * timing.link_efficiency
-        yield _Level(in_pod, timing.link_sync_us, plane_gb_s)
+        yield _Level(in_pod, timing.link_sync_us, plane_gb_s * network.plane_share)
     if network.nodes > in_pod:
         if not links.network_port:
             message = f"A {chip.name} has no network port, so its job cannot span nodes."

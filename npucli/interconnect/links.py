@@ -90,6 +90,8 @@ class Network(Struct, frozen=True):
     uplink_share: float = 1.0
     # How many of the nodes share one A3 super pod, whose own plane carries their traffic.
     pod_nodes: int = 1
+    # Of its rating, what the slowest of those planes carries.
+    plane_share: float = 1.0
 
 
 ONE_NODE = Network()

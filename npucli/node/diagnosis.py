@@ -10,7 +10,7 @@ from msgspec import Struct
 from npucli.catalog.effects import PCIE_LANES
 from npucli.driver.launch import Launch
 from npucli.errors import NpuError
-from npucli.node.health import link_step
+from npucli.node.health import cooling_step, link_step
 from npucli.node.node import Node
 from npucli.sip import admission, reporting
 from npucli.sip.memory import handle_name
@@ -54,7 +54,7 @@ def _sensors(node: Node, device: int) -> Finding:
         return Finding("sensors", "fail", "queries fail", f"Reset it: `npu reset -i {device}`.")
     reading = f"{sensors.temperature_c:.0f} C at {sensors.load:.0%} load"
     if sensors.throttled_by == "temperature":
-        step = f"Fix the cooling: `npu repair fan -i {device}`."
+        step = cooling_step(node, device)
         return Finding("sensors", "fail", f"throttled to {sensors.clock_mhz} MHz: {reading}", step)
     return Finding("sensors", "pass", reading)
 

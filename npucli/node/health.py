@@ -39,6 +39,17 @@ def link_step(node: Node) -> str | None:
     return None
 
 
+def air_step(node: Node, device: int) -> str | None:
+    """What to do about a hot chip, where its fan is not the first suspect."""
+    if (inlet_c := node.driver.inlet_c(device)) > node.definition.chip.thermal.inlet_c:
+        return f"Its inlet air is {inlet_c:g} C, so look at its rack first: `npu fabric`."
+    return None
+
+
+def cooling_step(node: Node, device: int) -> str:
+    return air_step(node, device) or f"Fix the cooling: `npu repair fan -i {device}`."
+
+
 def _concerns(node: Node, device: int) -> Iterator[tuple[Health, str, str | None]]:
     """All that could be said of a device. Among equals, the first is the most telling."""
     record, sensors = node.sip.devices[device], node.driver.sensors(device, node.now_us)
@@ -53,6 +64,7 @@ def _concerns(node: Node, device: int) -> Iterator[tuple[Health, str, str | None
         yield "Critical", "it is lost", admission.next_step("lost", device)
     for meaning in (meaning for meaning in active if meaning.severity):
         shared = link_step(node) if meaning.name == "LINK_DOWN" else None
+        shared = air_step(node, device) if "repair fan" in meaning.advice else shared
         step = shared or aimed(meaning.advice, [device])
         yield reporting.health_of(meaning.severity), meaning.label, step
     if record.state != "ready":
@@ -62,7 +74,7 @@ def _concerns(node: Node, device: int) -> Iterator[tuple[Health, str, str | None
         yield "UNKNOWN", "its queries fail", f"Reset it: `npu reset -i {device}`."
     if sensors and sensors.throttled_by == "temperature":
         reason = f"throttled to {sensors.clock_mhz} MHz at {sensors.temperature_c:.0f} C"
-        yield "Warning", reason, f"Fix the cooling: `npu repair fan -i {device}`."
+        yield "Warning", reason, cooling_step(node, device)
     if record.isolation:
         step = f"Test it with `npu diag -i {device}`, then `npu isolate --undo -i {device}`."
         yield "Warning", f"isolated: {record.isolation.reason}", step

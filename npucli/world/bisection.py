@@ -1,6 +1,7 @@
 """Finding what spoils a group of nodes, from nothing but trials of halves and pairs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -39,7 +40,16 @@ class Search:
             more = self._hosts(smallest, rest) or self._switches(rest)
             found += more
             rest = tuple(n for n in rest if not any(n in suspect.nodes for suspect in more))
-        return list(self._by_place(found, nodes))
+        return list(self._by_place(found + self._behind_uplinks(rest), nodes))
+
+    def planes(self, nodes: Sequence[int]) -> list[Suspect]:
+        """Nodes of one super pod use no ports. If they are slow only together, it is its plane."""
+        pods = [pod for pod in self._under("pod", tuple(sorted(nodes))) if pod[1:]]
+        return [
+            Suspect(pod, self.trials[pod], place=self._topology.place_of("pod", pod[0]))
+            for pod in self._failing(pods)
+            if self.trials[pod].result == "slow" and not self._failing([(node,) for node in pod])
+        ]
 
     def _failing(self, groups: Sequence[Group]) -> list[Group]:
         new = [group for group in groups if group not in self.trials]
@@ -47,15 +57,15 @@ class Search:
         self.rounds += bool(new)
         return [group for group in groups if self.trials[group].result != "pass"]
 
-    def _leaves(self, nodes: Group) -> list[Group]:
-        leaves: dict[Place, list[int]] = {}
+    def _under(self, tier: Literal["leaf", "pod"], nodes: Group) -> list[Group]:
+        groups: dict[Place, list[int]] = {}
         for node in nodes:
-            leaves.setdefault(self._topology.place_of("leaf", node), []).append(node)
-        return list(map(tuple, leaves.values()))
+            groups.setdefault(self._topology.place_of(tier, node), []).append(node)
+        return list(map(tuple, groups.values()))
 
     def _halves(self, group: Group) -> list[Group]:
         """Leaves stay whole for as long as there are several."""
-        leaves = self._leaves(group)
+        leaves = self._under("leaf", group)
         middle = sum(map(len, leaves[: len(leaves) // 2])) if leaves[1:] else len(group) // 2
         return [group[:middle], group[middle:]]
 
@@ -68,6 +78,21 @@ class Search:
             smallest += [group for group, both in halves.items() if {*both}.isdisjoint(level)]
         return smallest
 
+    def _behind_uplinks(self, passed: Group) -> list[Suspect]:
+        """Short uplinks set the pace of a large group, and so hide a port that is a little slow."""
+        leaves = [leaf for leaf in self._under("leaf", passed) if leaf[1:]]
+        if self._topology.oversubscription == 1 or not (failing := self._failing(leaves)):
+            return []
+        if not (sound := [leaf for leaf in leaves if leaf not in failing]):
+            return [Suspect(leaf, self.trials[leaf], is_unsure=True) for leaf in failing]
+        pairs = {node: self._pair(node, sound[0]) for leaf in failing for node in leaf}
+        slow = {*self._failing(list(pairs.values()))}
+        found = [Suspect((n,), self.trials[pair]) for n, pair in pairs.items() if pair in slow]
+        # Uplinks that are short even for one node hide it from a pair too.
+        named = {suspect.nodes[0] for suspect in found}
+        unclear = (leaf for leaf in failing if named.isdisjoint(leaf))
+        return found + [Suspect(leaf, self.trials[leaf], is_unsure=True) for leaf in unclear]
+
     def _hosts(self, smallest: list[Group], rest: Group) -> list[Suspect]:
         if alone := [group for group in smallest if not group[1:]]:
             return [Suspect(group, self.trials[group], fails_alone=True) for group in alone]
@@ -76,7 +101,7 @@ class Search:
             return [Suspect(rest, self.trials[rest], is_unsure=True)]
         pairs = {node: self._pair(node, sound) for node in doubted if node not in sound}
         failing = {*self._failing(list(pairs.values()))}
-        leaves = self._leaves(rest)
+        leaves = self._under("leaf", rest)
         # If each leaf does well by itself, it is the way between them that fails.
         if leaves[1:] and len(failing) == len(pairs) and not self._failing(leaves):
             return []
@@ -100,7 +125,7 @@ class Search:
 
     def _switches(self, rest: Group) -> list[Suspect]:
         """A whole leaf with one node of another fills the uplinks of that leaf alone."""
-        leaves = bad = self._leaves(rest)
+        leaves = bad = self._under("leaf", rest)
         tried: dict[Group, Group] = {}
         for step in (1, -1):
             others = (leaves[(leaves.index(leaf) + step) % len(leaves)] for leaf in bad)

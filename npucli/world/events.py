@@ -25,6 +25,7 @@ class JobLine(Event, frozen=True):
     # Where several ranks of a node write the same: all of them, in the order of their devices.
     ranks: tuple[int, ...] = ()
     # In the first line of each run, the process on the job's first node; and if several, the nodes.
+    # In another line, a pid is one that its text names.
     started: bool = False
     pid: int | None = None
     nodes: tuple[int, ...] = ()

@@ -18,7 +18,7 @@ STORAGE = Place("storage", 0)
 
 def place_named(world: World, name: str, *tiers: Tier) -> Place:
     """A place such as `leaf-1`, of one of the tiers or of any that can fail."""
-    tiers = tiers or ("leaf", "spine", "rack", "storage")
+    tiers = tiers or ("leaf", "spine", "pod", "rack", "storage")
     counts = {tier: world.topology.count(tier, world.node_count) for tier in tiers}
     match = re.fullmatch(r"([a-z]+)[-_ ]?([0-9]{1,9})", name.strip().lower())
     for tier, count in counts.items():
@@ -108,25 +108,32 @@ def _spans(size: int, nodes: Sequence[int]) -> bool:
     return any(node // size != nodes[0] // size for node in nodes)
 
 
-def network(
-    world: World, nodes: Collection[int], port_share: float = 1.0, uplink_share: float = 1.0
-) -> Network:
+def plane_share(world: World, nodes: Iterable[int]) -> float:
+    """Of its rating, what is left of the worst super pod's plane that joins some of these."""
+    if world.topology.nodes_per_pod == 1:
+        return 1.0
+    rates, pods = uplink_rates(world), Counter(world.topology.place_of("pod", n) for n in nodes)
+    return min((rates.get(pod, 1.0) for pod, count in pods.items() if count > 1), default=1.0)
+
+
+def network(world: World, nodes: Collection[int], **shares: float) -> Network:
     """The way between some nodes, in the form that the cost of a collective takes."""
     in_pods = Counter(node // world.topology.nodes_per_pod for node in nodes)
-    return Network(len(nodes), port_share, uplink_share, max(in_pods.values()))
+    return Network(len(nodes), pod_nodes=max(in_pods.values()), **shares)
 
 
 def network_for_test(
     world: World, nodes: Sequence[int], devices: Sequence[int], *, as_built: bool = False
 ) -> Network:
     """What a short test on these nodes meets. For that moment it has the uplinks to itself."""
-    uplinks, uplink_share, port_share = Uplinks(world, as_built=as_built), 1.0, 1.0
+    uplinks, shares = Uplinks(world, as_built=as_built), {}
     if crosses_leaves(world, nodes):
         senders = Counter(world.topology.place_of("leaf", node) for node in nodes)
-        uplink_share = min(uplinks.left_for(leaf, count) for leaf, count in senders.items())
+        shares["uplink_share"] = min(uplinks.left_for(leaf, n) for leaf, n in senders.items())
     if not as_built:
-        port_share = min(world.node(n).driver.port_goodput(d) for n in nodes for d in devices)
-    return network(world, nodes, port_share, uplink_share)
+        goodputs = (world.node(n).driver.port_goodput(d) for n in nodes for d in devices)
+        shares |= {"port_share": min(goodputs), "plane_share": plane_share(world, nodes)}
+    return network(world, nodes, **shares)
 
 
 def wake_neighbours(world: World, changed: Iterable[int]) -> None:

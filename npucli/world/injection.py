@@ -200,7 +200,10 @@ def arm(world: World, node: Node, fault: Fault, device: int, how: Injection) -> 
 
 def place_above(topology: Topology, node_count: int, node: int, variant: Variant) -> Place | None:
     """Where a fault lies that is aimed at a node."""
-    if variant.at == "leaf" or variant.at == "rack":
+    if variant.at == "pod" and not topology.count("pod", node_count):
+        hint = "Make one: `npu init --preset a3-superpod`."
+        raise BadInput("impossible_fault", "This world has no super pod.", hint)
+    if variant.at == "leaf" or variant.at == "rack" or variant.at == "pod":
         return topology.place_of(variant.at, node)
     if variant.at != "spine":
         return fabric.STORAGE if variant.at == "storage" else None

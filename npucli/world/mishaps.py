@@ -49,7 +49,7 @@ def _happen(world: World, job: Job, placement: Placement) -> None:
     elif node.system.swollen:
         pid = jobs.process_of(world, placement).pid
         node.record(events.MemoryRanOut(pid), [], f"ran out of memory, and killed process {pid}")
-        jobs.log(world, job, JobError, f"Signal 9 (SIGKILL) received by PID {pid}", at)
+        jobs.log(world, job, JobError, f"Signal 9 (SIGKILL) received by PID {pid}", at, pid=pid)
         jobs.lose_rank(world, placement, at[1])
     else:
         # One all-reduce gives every rank the NaN, so no log tells where it came from.

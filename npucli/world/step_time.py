@@ -20,15 +20,18 @@ def step_rate(world: World, job: Job) -> float:
     spec, placements = job.spec, job.placements
     slowdown = 1 / min(placement.speed for placement in placements)
     link_rate = min(placement.link_rate for placement in placements)
-    port_share = min(placement.port_share for placement in placements)
-    uplink_share = min(placement.uplink_share for placement in placements)
-    if min(link_rate, port_share, uplink_share) < 1:
+    shares = {
+        "port_share": min(placement.port_share for placement in placements),
+        "uplink_share": min(placement.uplink_share for placement in placements),
+        "plane_share": fabric.plane_share(world, (placement.node for placement in placements)),
+    }
+    if min(link_rate, *shares.values()) < 1:
         first = world.node(placements[0].node)
         chip, size, ranks = first.definition.chip, spec.exchange_bytes, len(spec.devices)
         if size is None:
             size = int(jobs.rank_bytes(first, spec, spec.devices[0]) * _EXCHANGED_SHARE[spec.kind])
         sound = fabric.network(world, job.nodes)
-        now = replace(sound, port_share=port_share, uplink_share=uplink_share)
+        now = replace(sound, **shares)
         rated = all_reduce_us(chip, ranks, size, sound) / 1e6 * spec.steps_per_s
         slow = all_reduce_us(chip, ranks, size, now, link_rate) / 1e6 * spec.steps_per_s
         scale = min(1, _MOST_OF_A_STEP / rated) if spec.exchange_bytes is None else 1

@@ -14,6 +14,7 @@ _SETTINGS = (
 _STEPS = {
     "leaf": "Every node under it fails alike. See `npu fabric`, and the ports' pause frames.",
     "spine": "Each leaf does well by itself, and with no other. See the spines in `npu fabric`.",
+    "pod": "Its nodes pass alone, and are slow together. See its plane in `npu fabric`.",
     "rack": "Every node in it fails alike. See its power and its air in `npu fabric`.",
 }
 
@@ -26,13 +27,19 @@ def search(world: World, devices: dict[int, list[int]], level: int) -> Across | 
             alike.setdefault((chip.name, tuple(own)), []).append(number)
     culprits, trials, rounds = list[Culprit](), list[GroupTrial](), 0
     for (_, ids), nodes in alike.items():
-        found = Search(Bench(world, ids, is_long=level > 2).run, world.topology)
-        culprits += [_culprit(world, each, ids, level) for each in found.suspects(nodes)]
+        # With one rank on each node, a super pod's plane is all that a trial's time shows.
+        thin, whole = (
+            Search(Bench(world, some, is_long=level > 2).run, world.topology)
+            for some in (ids[:1], ids)
+        )
+        found = thin.planes(nodes)
+        found += whole.suspects([*{*nodes}.difference(*(each.nodes for each in found))])
+        culprits += [_culprit(world, each, ids, level) for each in found]
         trials += [
             GroupTrial(compress(map(world.name_of, group)), trial.result, trial.detail)
-            for group, trial in found.trials.items()
+            for group, trial in (*thin.trials.items(), *whole.trials.items())
         ]
-        rounds = max(rounds, found.rounds)
+        rounds = max(rounds, thin.rounds + whole.rounds)
     is_narrowed = any(culprit.devices for culprit in culprits)
     return Across(culprits, trials, rounds + is_narrowed) if trials else None
 

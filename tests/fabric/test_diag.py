@@ -82,3 +82,29 @@ def test_two_leaves_are_enough_to_tell_a_leaf_from_a_spine(make, fault, name):
     npu = make(8)
     npu.ok(f"inject {fault}")
     assert suspects(npu) == {name: []}
+
+
+def cluster_of(npu, tmp_path, fabric, group):
+    (path := tmp_path / "lab.toml").write_text(f"[fabric]\n{fabric}\n[[group]]\n{group}\n")
+    npu.ok("init --clock manual --config", path)
+    return npu
+
+
+def test_short_uplinks_do_not_hide_a_slow_port(blank, tmp_path):
+    npu = cluster_of(blank, tmp_path, "oversubscription = 2", "nodes = 12\ndevices = 2")
+    assert suspects(npu) == {}
+    npu.ok("inject mtu-mismatch --node node-9")
+    assert suspects(npu) == {"node-9": []}
+
+
+def test_a_super_pods_plane_slows_its_jobs_alone_and_is_found_and_ticketed(blank, tmp_path):
+    npu = cluster_of(blank, tmp_path, "nodes_per_pod = 4", 'preset = "a3"\nnodes = 8\ndevices = 2')
+    for name in ("a", "b"):
+        npu.ok(f"job start {name} --nodes 4")
+    assert "--switch pod-1" in npu.ok("inject switch-down --switch pod-1")
+    assert npu.job("a")["steps_per_s"] == 2 > npu.job("b")["steps_per_s"]
+    assert [pod["state"] for pod in npu.json("fabric")["pods"]] == ["up", "degraded"]
+    assert suspects(npu) == {"pod-1": []}
+    npu.ok("ticket open --switch pod-1 slow")
+    npu.ok("clock advance 5h")
+    assert npu.job("b")["steps_per_s"] == 2

@@ -159,3 +159,12 @@ def test_a_forecast_of_a_wide_fault_changes_nothing(make):
     before = npu.json("info --node node-4")["devices"]
     npu.ok("inject hot-rack --rack rack-1 --after 1h")
     assert npu.json("info --node node-4")["devices"] == before
+
+
+def test_health_sends_a_hot_rack_to_its_air_and_says_like_devices_once(make):
+    npu = make(8)
+    npu.ok(START)
+    npu.ok("inject hot-rack --rack rack-1")
+    npu.ok("clock advance 1h")
+    assert "inlet air is 50 C" in (said := npu("health").stdout) and "repair fan" not in said
+    assert re.search(r"node-\[4-7\] +0-1 +fail", npu("diag --level 1").stdout)

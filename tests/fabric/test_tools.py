@@ -132,3 +132,16 @@ def test_the_manuals_cluster_file_makes_its_nodes(blank, tmp_path):
     (path := tmp_path / "lab.toml").write_text(text)
     blank.ok("init --config", path)
     assert blank.json("fabric")["switches"][2]["nodes"] == [f"train{n:02}" for n in range(9, 13)]
+
+
+@pytest.mark.slow
+def test_the_killed_rank_has_one_pid_in_every_tool(make, tmp_path):
+    require_sandbox()
+    npu = make(8)
+    shell = Shell(npu, tmp_path / "work", "--node", "node-1")
+    npu.ok("job start big --nodes 2 --node 'node-[0-1]'")
+    pid = int(shell.each("pgrep big")[0][1])
+    npu.ok("inject host-oom --node node-1")
+    npu.ok("clock advance 3m")
+    for _, text in shell.each("dmesg", "journalctl -k", "cat /var/log/messages"):
+        assert f"Killed process {pid} " in text

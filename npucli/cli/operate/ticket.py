@@ -5,7 +5,7 @@ import re
 import click
 
 from npucli.cli.base import App, command, group
-from npucli.cli.options import SPAN, Parsed, device_option
+from npucli.cli.options import SPAN, Parsed, device_option, place_options
 from npucli.errors import BadInput
 from npucli.server import Which
 from npucli.server.operations.tickets import Stock, TicketInfo, TicketList
@@ -26,16 +26,10 @@ def ticket(app: App) -> None:
 @command(ticket, name="open")
 @click.argument("words", nargs=-1, required=True, metavar="TEXT")
 @device_option("all")
-@click.option("--switch", metavar="NAME", help="A leaf or a spine, in place of a node.")
-@click.option("--rack", metavar="NAME", help="A rack's power and cooling.")
+@place_options
 @click.option("--storage", is_flag=True, help="The store of checkpoints.")
 def open_(
-    app: App,
-    words: tuple[str, ...],
-    devices: Which,
-    switch: str | None,
-    rack: str | None,
-    storage: bool,
+    app: App, words: tuple[str, ...], devices: Which, place: str | None, storage: bool
 ) -> None:
     """Open a ticket for some devices, a whole node, a switch, a rack or the storage.
 
@@ -46,15 +40,10 @@ def open_(
         npu ticket open -i 3 "off the bus again after a reboot"
         npu ticket open --switch leaf-0 "all of its ports went down at once"
     """
-    rack = f"rack-{rack}" if rack and rack.isdigit() else rack
-    places = [name for name in (switch, rack, "storage-0" if storage else None) if name is not None]
-    if (switch and not re.match("(?i) *(leaf|spine)", switch)) or (
-        rack and not re.match("(?i) *rack", rack)
-    ):
-        raise click.UsageError("Name a switch as leaf-0 or spine-0, and a rack as rack-0.")
-    if len(places) > 1:
+    if storage and place is not None:
         raise click.UsageError("Give one of --switch, --rack and --storage.")
-    opened = app.server.tickets.open(" ".join(words), devices, place=next(iter(places), None))
+    place = "storage-0" if storage else place
+    opened = app.server.tickets.open(" ".join(words), devices, place=place)
     app.show(opened, _say_opened)
 
 

@@ -55,11 +55,11 @@ def _draw(layout: Layout) -> None:
         [(s.name, (s.state, f"{s.ports_up} of {s.ports_total}"), s.nodes) for s in layout.switches]
     )
     racks = _folded([(r.name, (r.state, f"{r.inlet_c:g} C"), r.nodes) for r in layout.racks])
-    pods = _folded([(pod.name, (), pod.nodes) for pod in layout.pods])
+    pods = _folded([(pod.name, (pod.state,), pod.nodes) for pod in layout.pods])
     draw(
         table(["~Switch", "State", ">Ports up", "~Nodes"], switches),
         table(["~Rack", "Power", ">Inlet air", "~Nodes"], racks),
-        *([table(["Super pod", "~Nodes"], pods)] if pods else []),
+        *([table(["Super pod", "Plane", "~Nodes"], pods)] if pods else []),
         f"Oversubscription is {layout.oversubscription:g}:1. The storage is {layout.storage}.",
     )
 

@@ -82,11 +82,10 @@ class JobScribe:
                     continue
                 erred.add(rank.rank)
             if line.code is None:
-                yield (
-                    rank.console,
-                    rank,
-                    _console_line(entry.time_us, entry.name, entry.message),
-                )
+                said = entry.message
+                if line.pid:
+                    said = said.replace(f"PID {line.pid}", f"PID {self._shown(line.pid)}")
+                yield rank.console, rank, _console_line(entry.time_us, entry.name, said)
                 continue
             printed = job_errors.BY_CODE.get(line.code, job_errors.GENERAL)
             fields = self._fields(rank, entry.time_us, line.code)

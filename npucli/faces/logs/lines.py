@@ -1,6 +1,6 @@
 """The journal and the clock, turned into the lines of the host's and the chips' logs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -10,7 +10,7 @@ from npucli.chance import draw
 from npucli.faces.logs import traces
 from npucli.faces.logs.traces import Log, Traces
 from npucli.faces.view import View
-from npucli.node.events import Booted, KernelInstalled, PowerLost
+from npucli.node.events import Booted, KernelInstalled, MemoryRanOut, PowerLost
 from npucli.node.system import KERNEL, SERVICES
 from npucli.server import Server
 from npucli.server.events import PoweredOff, PoweredOn, Rebooted, SettingChanged
@@ -44,10 +44,10 @@ class Line(Struct, frozen=True):
 
 
 class Scribe:
-    """Given each `Records` in turn, it gives the lines that are new."""
+    """Given each `Records` in turn, it gives the lines that are new. `shown` maps a pid."""
 
-    def __init__(self, definition: Definition, node: str) -> None:
-        self._definition, self._node = definition, node
+    def __init__(self, definition: Definition, node: str, shown: Callable[[int], int]) -> None:
+        self._definition, self._node, self._shown = definition, node, shown
         self._written_us: int | None = None
         self._booted_us, self._is_on = 0, True
         self._kernel, self._has_driver = KERNEL, True
@@ -88,6 +88,8 @@ class Scribe:
         elif signal := entry.read(Raised) or entry.read(Recovered):
             special = traces.WHEN_RAISED if entry.is_a(Raised) else traces.WHEN_RECOVERED
             found = (found if signal.event_id else {}) | special.get(signal.event, {})
+        elif killed := entry.read(MemoryRanOut):
+            fields["pid"] = self._shown(killed.pid)
         fields["description"] = SERVICES.get(str(fields.get("unit")))
         yield from self._write(found, entry.time_us, entry.devices, fields)
         if entry.is_a(PoweredOff, PowerLost):
@@ -125,8 +127,10 @@ class Scribe:
                     )
 
 
-def all_lines(server: Server) -> tuple[list[Line], Records, View]:
+def all_lines(
+    server: Server, shown: Callable[[int], int] = lambda pid: pid
+) -> tuple[list[Line], Records, View]:
     """Everything so far. Whoever shows it to a caller says which log was read."""
     with server.watching():
         view, records = View(server), server.system.records()
-    return list(Scribe(view.definition, view.summary.node).lines(records)), records, view
+    return list(Scribe(view.definition, view.summary.node, shown).lines(records)), records, view

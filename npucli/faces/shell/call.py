@@ -13,6 +13,7 @@ from msgspec import Struct
 from npucli.errors import BadInput, NotFound, NpuError
 from npucli.faces.console import Console, not_simulated
 from npucli.faces.shell import sandbox
+from npucli.faces.shell.gateway import sandbox_pid
 from npucli.faces.shell.inside.frames import receive, send
 from npucli.faces.shell.settings import Settings
 from npucli.faces.shell.supervisor import Supervisor
@@ -58,6 +59,10 @@ class Call(Console):
         if len(words) < 2 or not words[0].isdecimal():
             raise EOFError
         self.pid, self.name, self.arguments = int(words[0]), words[1], words[2:]
+
+    def shown_pid(self, pid: int) -> int:
+        """For a pid inside a log's text, which the gateway does not see."""
+        return sandbox_pid(pid) if self.place.settings.sandbox else pid
 
     def write(self, data: bytes, stream: int = 1) -> None:
         send(self._connection, b"print", b"%d" % stream, data)

@@ -18,7 +18,8 @@ class LogFiles:
 
     def __init__(self, view: View, shown: Callable[[int], int]) -> None:
         self._node = view.summary.node
-        self._host, self._jobs = Scribe(view.definition, self._node), JobScribe(view, shown)
+        self._host = Scribe(view.definition, self._node, shown)
+        self._jobs = JobScribe(view, shown)
         self._sizes: dict[str, int] = {}
         # By path, what a drill calls a read of it, and the device that it tells of.
         self.subjects: dict[str, tuple[Log, int | None]] = {

@@ -19,7 +19,7 @@ from npucli.world.world import World
 State = Literal["up", "down"]
 
 _TIERS: dict[Remedy, tuple[Tier, ...]] = {
-    "switch": ("leaf", "spine"),
+    "switch": ("leaf", "spine", "pod"),
     "balance": ("leaf", "spine"),
     "cooling": ("rack",),
     "power": ("rack",),
@@ -48,6 +48,8 @@ class Rack(Struct, frozen=True, kw_only=True):
 class SuperPod(Struct, frozen=True):
     name: str
     nodes: list[str]
+    # Its own plane, which has many switches.
+    state: Literal["up", "degraded"] = "up"
 
 
 class Layout(Struct, frozen=True, kw_only=True):
@@ -92,7 +94,7 @@ class FabricOperations(Operations):
                 oversubscription=world.topology.oversubscription,
                 switches=[*map(survey.leaf, survey.places("leaf")), *survey.spines()],
                 racks=list(map(survey.rack, survey.places("rack"))),
-                pods=[SuperPod(pod.name, survey.names(pod)) for pod in survey.places("pod")],
+                pods=list(map(survey.pod, survey.places("pod"))),
                 storage="up" if fabric.storage_answers(world) else "down",
             )
 
@@ -165,7 +167,8 @@ class _Survey:
 
     def __init__(self, world: World, named: list[int] | None) -> None:
         self._world, self._rows, self._named = world, world.rows(), named and {*named}
-        self._dead = {place for place, rate in fabric.uplink_rates(world).items() if not rate}
+        self._rates = fabric.uplink_rates(world)
+        self._dead = {place for place, rate in self._rates.items() if not rate}
         self._causes = [cause for _, cause in registry.place_causes(world)]
 
     def places(self, tier: Tier) -> list[Place]:
@@ -213,13 +216,15 @@ class _Survey:
             for place in topology.places("spine", count)
         ]
 
+    def pod(self, place: Place) -> SuperPod:
+        return SuperPod(place.name, self.names(place), "degraded" if place in self._rates else "up")
+
     def rack(self, place: Place) -> Rack:
         first = self._world.node(fabric.nodes_at(self._world, place)[0])
         here = [cause.variant for cause in self._causes if cause.place == place]
-        rise_c = sum(variant.effects.inlet_rise_c for variant in here)
         return Rack(
             name=place.name,
             state="down" if any(variant.host == "blackout" for variant in here) else "up",
             nodes=self.names(place),
-            inlet_c=first.definition.chip.thermal.inlet_c + rise_c,
+            inlet_c=first.driver.inlet_c(0),
         )

@@ -109,7 +109,7 @@ def dmesg(call: Call) -> int:
 
 def _ring_buffer(call: Call, *, clears: bool) -> list[Line]:
     """The kernel's lines since it started, or since they were cleared."""
-    lines, records, _ = all_lines(call.server)
+    lines, records, _ = all_lines(call.server, call.shown_pid)
     own = [each for each in lines if each.log == "kernel" and each.booted_us == records.booted_us]
     if not call.place.settings.sandbox:
         if clears:
@@ -185,7 +185,7 @@ def journalctl(call: Call) -> int:
         raise not_simulated("This selection")
 
     def current() -> list[str]:
-        lines, _, view = all_lines(call.server)
+        lines, _, view = all_lines(call.server, call.shown_pid)
         is_wanted = _journal_filter(given, sorted({line.booted_us for line in lines}), now_us)
         node, form = view.summary.node, given.get("-o", "short")
         return [_journal_line(line, node, form) for line in lines if is_wanted(line)]
