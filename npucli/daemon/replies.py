@@ -10,6 +10,7 @@ from msgspec import Struct
 from npucli.errors import BadInput, Exit, NpuError, StateError
 from npucli.server.records import Failure
 from npucli.server.wire import Refusal
+from npucli.store.snapshots import BadSnapshot
 
 log = logging.getLogger("npucli.daemon")
 
@@ -42,6 +43,8 @@ def success(record: object) -> Reply:
 def failure(error: Exception) -> Reply:
     known = as_ours(error)
     status = _STATUS_OF_CODE.get(known.code) or _STATUS_OF_EXIT.get(known.exit_code)
+    if isinstance(known, BadSnapshot):
+        status = HTTPStatus.BAD_REQUEST
     # A message may quote a header or a path that is not UTF-8.
     known.message = known.message.encode(errors="backslashreplace").decode()
     return Reply(status or HTTPStatus.CONFLICT, msgspec.json.encode(Refusal(Failure.of(known))))

@@ -16,6 +16,10 @@ from npucli.store.database import Database
 _SUFFIX = ".npusnap"
 
 
+class BadSnapshot(StateError):
+    """The fault is in what was handed in, so trying again does not help."""
+
+
 def folder_of(state_path: str) -> str:
     return f"{state_path}.snapshots"
 

@@ -191,8 +191,9 @@ class StateOperations(Operations):
         try:
             source = snapshots.load(path)
         except StateError as error:
-            message = error.message.replace(path, "The snapshot")
-            raise StateError(error.code, message, "The server is unchanged. Use another.") from None
+            said = error.message.replace(path, "the snapshot")
+            message, hint = said[0].upper() + said[1:], "The server is unchanged. Use another."
+            raise snapshots.BadSnapshot(error.code, message, hint) from None
         with closing(source), source.write():
             world = Simulation(Tables(source), self.local.caller.name)
             if problems := source.integrity_problems() or list(problems_of(world)):
