@@ -1,6 +1,5 @@
 """The root command, and the process around it."""
 
-import gc
 import io
 import os
 import signal
@@ -68,7 +67,7 @@ def _mend_streams() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def main() -> None:
+def main() -> int:
     _mend_streams()
     if "_NPU_COMPLETE" in os.environ:
         root.main(prog_name="npu")
@@ -86,6 +85,4 @@ def main() -> None:
     finally:
         end_progress()
         app.close()
-    # This spares the interpreter a last collection on its way out.
-    gc.freeze()
-    sys.exit(code)
+    return code

@@ -1,16 +1,17 @@
 """Options that name a file to write. `host.outputs` has the rule, which holds for all of them."""
 
 import os
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from npucli.cli.app import App, was_given
-from npucli.host.outputs import Kind, tracking_files
+
+if TYPE_CHECKING:
+    from npucli.host.outputs import Kind
 
 F = Callable[..., Any]
 
@@ -21,7 +22,7 @@ class Output(click.Path):
     Its command gains --force, and the file is checked before the command starts.
     """
 
-    def __init__(self, *kinds: Kind) -> None:
+    def __init__(self, *kinds: "Kind") -> None:
         super().__init__(readable=False)
         self.kinds = kinds
 
@@ -41,8 +42,10 @@ def is_forced() -> bool:
     return was_given("force")
 
 
-def claim_output(path: str, *kinds: Kind) -> None:
+def claim_output(path: str, *kinds: "Kind") -> None:
     """Check an output whose name the command made up, as it would one that was given."""
+    from npucli.host.outputs import tracking_files
+
     app = click.get_current_context().ensure_object(App)
     with tracking_files() as files:
         for state_file in app.state_files:
@@ -51,6 +54,8 @@ def claim_output(path: str, *kinds: Kind) -> None:
 
 
 def _guarded(callback: F) -> F:
+    from npucli.host.outputs import tracking_files
+
     @wraps(callback)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         named = list(_named_paths(click.get_current_context()))
@@ -68,6 +73,8 @@ def _guarded(callback: F) -> F:
 
 def _named_paths(context: click.Context) -> Iterator[tuple[str, object]]:
     """Each path on the command line, with its type. Any argument may be one."""
+    import shlex
+
     for parameter in context.command.params:
         value = context.params.get(parameter.name or "")
         is_output = isinstance(parameter.type, Output)

@@ -46,7 +46,7 @@ class Node:
 
     @cached_property
     def sip(self) -> Sip:
-        return Sip(self.driver, self.tables, self._now_us)
+        return Sip(self.number, self.definition, lambda: self.driver, self.tables, self._now_us)
 
     @cached_property
     def chassis(self) -> Chassis:

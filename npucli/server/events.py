@@ -2,15 +2,11 @@
 
 from npucli.catalog.effects import Remedy
 from npucli.node.state import Part
+
+# These two are apart, so that `npu alloc` and `npu free` need not make all of the classes here.
+from npucli.sip.events import Allocated as Allocated
+from npucli.sip.events import BufferFreed as BufferFreed
 from npucli.store.journal import Command
-
-
-class Allocated(Command, frozen=True, tag="alloc"):
-    pass
-
-
-class BufferFreed(Command, frozen=True, tag="free"):
-    pass
 
 
 class ContextOpened(Command, frozen=True, tag="context-open"):

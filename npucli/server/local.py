@@ -3,7 +3,6 @@
 from typing import Any
 
 from npucli.errors import NotReady, TaskFailed
-from npucli.server import real_tools
 from npucli.server.interface import Server
 from npucli.server.operation import Operation
 from npucli.server.session import Session
@@ -17,10 +16,15 @@ class LocalServer(Session, Server):
             try:
                 result = operation.body(operation.group(self), *args, **kwargs)
             except (NotReady, TaskFailed) as error:
-                error.hint = real_tools.WHERE_TO_LOOK if self.has_only_real_tools else error.hint
+                if self.has_only_real_tools:
+                    from npucli.server.real_tools import WHERE_TO_LOOK
+
+                    error.hint = WHERE_TO_LOOK
                 raise
             if not self.has_only_real_tools:
                 return result
+            from npucli.server import real_tools
+
             real_tools.refuse_verdict(operation)
             return real_tools.without_advice(result)
 

@@ -1,7 +1,7 @@
 """What sip writes in the journal."""
 
 from npucli.sip.state import DeviceState
-from npucli.store.journal import Event
+from npucli.store.journal import Command, Event
 
 
 class StateChanged(Event, frozen=True, tag="state"):
@@ -42,4 +42,12 @@ class PreSeparated(Event, frozen=True, tag="cordoned"):
 
 
 class PreSeparationEnded(Event, frozen=True, tag="uncordoned"):
+    pass
+
+
+class Allocated(Command, frozen=True, tag="alloc"):
+    pass
+
+
+class BufferFreed(Command, frozen=True, tag="free"):
     pass

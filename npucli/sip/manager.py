@@ -18,21 +18,33 @@ ESCALATION_DOCUMENT = "escalation"
 
 
 class Sip:
-    def __init__(self, driver: Driver, tables: Tables, now_us: Callable[[], int]) -> None:
-        self.driver = driver
-        self.definition: Definition = driver.definition
-        self.state = tables.documents.get(driver.node, "management", Management)
+    def __init__(
+        self,
+        node: int,
+        definition: Definition,
+        open_driver: Callable[[], Driver],
+        tables: Tables,
+        now_us: Callable[[], int],
+    ) -> None:
+        self.definition = definition
+        self._node, self._open_driver = node, open_driver
+        self.state = tables.documents.get(node, "management", Management)
         self.devices: list[Device] = self.state.devices
         counters = tables.documents.get(WORLD, "counters", Counters)
-        blocks = tables.blocks(driver.node)
+        blocks = tables.blocks(node)
         self.memory = Memory(self.definition, self.state, counters, blocks, tables.contents)
         self.processes = Processes(self.state, self.memory, now_us)
         self.now_us = now_us
         self._tables = tables
 
     @cached_property
+    def driver(self) -> Driver:
+        """The hardware is a node's largest document, and a list of jobs or events needs none."""
+        return self._open_driver()
+
+    @cached_property
     def log(self) -> ErrorLog:
-        return self._tables.documents.get(self.driver.node, "errors", ErrorLog)
+        return self._tables.documents.get(self._node, "errors", ErrorLog)
 
     @property
     def escalation(self) -> Escalation:
@@ -54,7 +66,7 @@ class Sip:
         return [name for image in self.driver.microcode(device) for name in image.enables]
 
     def note(self, device: int, event: Event, message: str) -> None:
-        self._tables.journal.append(self.now_us(), event, self.driver.node, [device], message)
+        self._tables.journal.append(self.now_us(), event, self._node, [device], message)
 
     def enter(self, device: int, state: DeviceState, due_us: int | None = None) -> None:
         """Change a device's state, which ends any timed work that it had."""

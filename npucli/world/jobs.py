@@ -17,7 +17,8 @@ from npucli.store.documents import WORLD
 from npucli.text import counted
 from npucli.world import registry
 from npucli.world.events import JobError, JobLine, JobNote, ProcessEnded
-from npucli.world.state import Job, JobSpec, JobState, Placement, Pod
+from npucli.world.pods import Pod
+from npucli.world.state import Job, JobSpec, JobState, Placement
 from npucli.world.world import World
 
 # On each node.

@@ -2,7 +2,8 @@
 
 from npucli.node.node import Node
 from npucli.store.documents import WORLD
-from npucli.world.state import Afflicted, Cause, Causes, Job, Pod, Roster, Workload
+from npucli.world.pods import Pod
+from npucli.world.state import Afflicted, Cause, Causes, Job, Roster, Workload
 from npucli.world.world import World
 
 # On each node.

@@ -10,6 +10,7 @@ from npucli.catalog.topology import Place
 from npucli.catalog.versions import DriverRange
 from npucli.nodesets import MAX_NODES
 from npucli.units import MAX_DURATION_US
+from npucli.world.pods import Pod
 
 # `queued` has never had nodes. `stalled` waits in a collective, and will go on or time out.
 # `hung` waits for ever.
@@ -92,16 +93,6 @@ class Placement(Struct, kw_only=True, omit_defaults=True):
         """Whether these ranks could not go on if all the others did."""
         is_stuck = self.has_hung or self.stuck_on is not None
         return bool(self.dead_ranks) or self.is_cut_off or is_stuck
-
-
-class Pod(Struct, frozen=True, kw_only=True):
-    """A container that Kubernetes gave some of a job's ranks."""
-
-    namespace: str
-    name: str
-    container: str
-    node: int
-    devices: tuple[int, ...]
 
 
 class Job(Struct, kw_only=True, omit_defaults=True):

@@ -17,10 +17,10 @@ def measure(folder):
     def free():
         subprocess.run([NPU, "free", next(handles)], check=True, stdout=subprocess.DEVNULL)
 
-    yield against_floor("npu info --json", [NPU, "info", "--json"], 1.6)
-    yield against_floor("npu alloc", [NPU, "alloc", "1M"], 1.6)
-    yield against_floor("npu free", free, 1.6)
-    yield against_floor("npu info", [NPU, "info"], 2.5)
+    yield against_floor("npu info --json", [NPU, "info", "--json"], 1.3)
+    yield against_floor("npu alloc", [NPU, "alloc", "1M"], 1.3)
+    yield against_floor("npu free", free, 1.3)
+    yield against_floor("npu info", [NPU, "info"], 1.8)
     for command in ("info --json", "alloc 1M", "free --all -i 0", "info"):
         peak = peak_megabytes([NPU, *command.split()])
         yield Figure(f"peak memory of npu {command}", peak, 40, "MB")

@@ -124,7 +124,7 @@ def test_a_long_list_has_every_buffer(npu):
     with npu.server() as server:
         for _ in range(600):
             server.memory.allocate(0, 512)
-    assert len(npu.ok("mem list").splitlines()) == 601
+    assert len(npu.ok("mem list").splitlines()[2:]) == 600
 
 
 def test_a_handle_named_twice_frees_nothing_and_says_so(npu):

@@ -8,6 +8,7 @@ import click
 from npucli.cli.base import App, command
 from npucli.cli.options import Number
 from npucli.cli.outputs import Output
+from npucli.cli.progress import leave_room_to_type
 from npucli.cli.rehearse.common import drill_names
 from npucli.cli.rehearse.runbook import MAX_SEEDS
 from npucli.host.writing import write_file
@@ -41,6 +42,7 @@ def new(app: App, path: str, capture: str | None, events: str | None) -> None:
     """
     from npucli.drills.scenario import drill_template
 
+    leave_room_to_type(capture or "")
     text, notes = drill_template.write_drill(os.path.basename(path)[:-5], capture, events)
     write_file(path, text.encode())
     for note in notes:

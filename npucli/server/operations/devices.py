@@ -15,9 +15,8 @@ from npucli.sip import escalation, reporting
 from npucli.sip.state import DeviceState, Slice
 from npucli.store.nodes import Health, NodeState
 from npucli.units import format_time
-from npucli.world import registry
 from npucli.world.clock import Mode
-from npucli.world.state import Pod
+from npucli.world.pods import Pod
 from npucli.world.world import World
 
 
@@ -224,6 +223,8 @@ class DeviceOperations(Operations):
 
 
 def _access(world: World, node: Node, device: int, is_asked: bool) -> Access:
+    from npucli.world import registry
+
     driver = node.driver
     if hang_us := driver.hang_us(device):
         # A hang that passes by itself lasts as long in wall time, also under a manual clock.

@@ -12,10 +12,9 @@ from npucli.host import processes as host
 from npucli.names import check_name
 from npucli.node.node import Node
 from npucli.node.selection import Which
-from npucli.server import events
 from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
-from npucli.sip import admission
+from npucli.sip import admission, events
 from npucli.sip.memory import handle_name, handle_number
 from npucli.sip.state import Process
 from npucli.store.blocks import Block, Kind, node_of_handle

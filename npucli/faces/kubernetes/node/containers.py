@@ -20,7 +20,8 @@ from npucli.node.node import Node
 from npucli.server import events
 from npucli.units import MINUTE, SECOND
 from npucli.world import jobs, registry, scheduler
-from npucli.world.state import Job, JobSpec, Pod
+from npucli.world.pods import Pod
+from npucli.world.state import Job, JobSpec
 from npucli.world.world import World
 
 CRASHED, NOT_STARTED, KILLED, TERMINATED = 1, 128, 137, 143
