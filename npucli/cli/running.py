@@ -17,7 +17,14 @@ def run_line(root: click.Command, arguments: Sequence[str], app: App) -> int:
     app.json = app.json or "--json" in arguments[: [*arguments, "--"].index("--")]
 
     def parse_and_invoke() -> None:
-        with root.make_context("npu", arguments, obj=app) as context:
+        try:
+            context = root.make_context("npu", [*arguments], obj=app)
+        except click.UsageError:
+            if not {"health", "--plugin"} <= {*arguments}:
+                raise
+            # To a monitor, exit 2 means CRITICAL. The plugin refuses the same words as UNKNOWN.
+            context = root.make_context("npu", ["health", *arguments], obj=app)
+        with context:
             root.invoke(context)
 
     return exit_code_of(parse_and_invoke, app)

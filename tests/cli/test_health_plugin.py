@@ -16,6 +16,11 @@ def test_a_usage_error(npu, words):
     assert npu(f"health {words}").exit_code not in (0, 1)
 
 
+@pytest.mark.parametrize("words", ["--bogus", "--node"])
+def test_a_usage_error_before_the_command(npu, words):
+    require_unknown(npu(f"{words} health --plugin"))
+
+
 def test_a_damaged_state(blank):
     blank.state.write_text("not a database" * 100)
     require_unknown(blank("health --plugin"))
