@@ -45,6 +45,11 @@ def has(driver: Driver, device: int, number: int) -> bool:
     return number in [defect.number for defect in driver.hardware.boards[device].defects]
 
 
+def flawed(driver: Driver, devices: Sequence[int]) -> list[int]:
+    """Those that have any defect, which most do not."""
+    return [device for device in devices if driver.hardware.boards[device].defects]
+
+
 def corrupts(driver: Driver, device: int) -> bool:
     """Whether work on the device comes out wrong, with nothing to say so."""
     board = driver.hardware.boards[device]

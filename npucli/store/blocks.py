@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -36,6 +37,12 @@ def node_of_handle(connection: sqlite3.Connection, handle: int) -> int | None:
     return row[0] if row else None
 
 
+@lru_cache(maxsize=8)
+def _reused_scratch(connection: sqlite3.Connection) -> sqlite3.Connection:
+    """Making a table and preparing its statements is a fifth of a forecast's work."""
+    return schema.scratch(connection, "blocks")
+
+
 class Blocks:
     """One node's. A draft's are copied into memory when it first changes one."""
 
@@ -55,19 +62,20 @@ class Blocks:
 
     def _change(self, statement: str, *values: object) -> None:
         if self._must_copy:
-            self._copy("TRUE")
+            self._copy(schema.scratch(self._connection, "blocks"), "TRUE")
         self._connection.execute(statement, (self._node, *values))
 
-    def _copy(self, clause: str) -> None:
+    def _copy(self, scratch: sqlite3.Connection, clause: str) -> None:
         query = f"SELECT * FROM blocks WHERE node = ? AND {clause}"
         rows = self._connection.execute(query, (self._node,))
-        self._connection, self._must_copy = schema.scratch(self._connection, "blocks"), False
+        self._connection, self._must_copy = scratch, False
         self._connection.executemany("INSERT INTO blocks VALUES (?,?,?,?,?,?,?,?,?,?)", rows)
 
     def keep_only(self, devices: Iterable[int]) -> None:
-        """Leave the other devices' blocks out of a draft that has yet to change any."""
+        """Leave the other devices' blocks out of a new draft, which is of use until the next."""
         assert self._must_copy
-        self._copy(f"device IN ({','.join(map(str, devices))})")
+        (scratch := _reused_scratch(self._connection)).execute("DELETE FROM blocks")
+        self._copy(scratch, f"device IN ({','.join(map(str, devices))})")
 
     def put(self, block: Block) -> None:
         """Add a block, or replace the one at its address."""

@@ -84,7 +84,7 @@ def tables(connection: sqlite3.Connection) -> list[str]:
 
 def scratch(connection: sqlite3.Connection, table: str) -> sqlite3.Connection:
     """An empty table like one of the file's, with its indexes, in memory."""
-    copy = sqlite3.connect(":memory:", isolation_level=None)
+    copy = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
     query = "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql NOT NULL ORDER BY type DESC"
     for (statement,) in connection.execute(query, (table,)):
         copy.execute(statement)

@@ -36,7 +36,8 @@ def _wait_us(node: Node, job: Job) -> int | None:
         return _UNTIL_WRITE_US
     if node.system.swollen:
         return _UNTIL_KILLED_US
-    makes_nan = any(defects.makes_nan(node.driver, d) for d in job.devices_on(node.number))
+    flawed = defects.flawed(node.driver, job.devices_on(node.number))
+    makes_nan = any(defects.makes_nan(node.driver, device) for device in flawed)
     return _UNTIL_NAN_US if makes_nan else None
 
 

@@ -147,7 +147,8 @@ def _measure(world: World, job: Job, placement: Placement, uses_ports: bool) -> 
         placement.link_rate = min(map(driver.inside_rate, devices))
     if uses_ports:
         placement.port_share = min(map(driver.port_goodput, devices))
-    placement.has_wrong_results = any(defects.corrupts(driver, device) for device in devices)
+    flawed = defects.flawed(driver, devices)
+    placement.has_wrong_results = any(defects.corrupts(driver, device) for device in flawed)
 
 
 def _share_uplinks(world: World, job: Job) -> None:
