@@ -46,13 +46,18 @@ def at_node(advice: str, node: str) -> str:
     return re.sub(f"`(?![^`]*--node)({about_one})`", rf"`\1 --node {quoted}`", advice)
 
 
+def place_option(place: str) -> str:
+    """The option that names a switch, a rack or the storage on the command line."""
+    tier = place.partition("-")[0]
+    return {"storage": "--storage", "rack": f"--rack {place}"}.get(tier, f"--switch {place}")
+
+
 def at_place(advice: str, place: str) -> str:
     """Put a switch or a rack into the commands that advice quotes."""
     import re
 
-    option = "--rack" if place.startswith("rack") else "--switch"
     about_one = "npu (?:repair (?:switch|cooling|power)|fabric balance)"
-    return re.sub(f"`({about_one})`", rf"`\1 {option} {place}`", advice)
+    return re.sub(f"`({about_one})`", rf"`\1 {place_option(place)}`", advice)
 
 
 def device_label(device: int, card: int, chip: int, bus_id: str | None) -> str:

@@ -50,6 +50,11 @@ class Cluster(Struct, frozen=True):
             raise BadInput("bad_config", message, "Give each node a name of its own.")
         return groups
 
+    def nodes(self) -> dict[str, Definition]:
+        """By name, in the order of their numbers."""
+        groups = zip(self.groups, self.names(), strict=True)
+        return {name: group.definition for group, names in groups for name in names}
+
 
 class GroupEntry(Struct, frozen=True, kw_only=True):
     # A shipped server, or the path of a server's file.

@@ -1,13 +1,14 @@
 """Fault kinds: each a file that says what the fault does, how it shows and what cures it."""
 
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
 from npucli.catalog.chips import Chip
 from npucli.catalog.effects import Effects, Need, Remedy, Share
 from npucli.catalog.ports import refusal
+from npucli.catalog.topology import Tier
 from npucli.errors import suggest
 
 # Causes that lie in the host's software and not in the hardware.
@@ -157,3 +158,8 @@ def _read_fault(name: str) -> Fault:
                 path = ("variant", index, "effects", "raises")
                 raise document.error(path, f"{event!r} is not an event", hint)
     return fault
+
+
+def places_of(remedy: Remedy) -> list[Tier]:
+    """What nodes share, that a remedy is applied to."""
+    return [tier for tier in get_args(Tier) if remedy in _CURES[tier]]

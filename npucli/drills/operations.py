@@ -17,7 +17,7 @@ from npucli.drills.events import Answered, HintTaken
 from npucli.drills.scenario import staging
 from npucli.drills.scenario.answers import NO_CAUSE, SETTINGS, Answer
 from npucli.drills.scenario.plan_records import Plan
-from npucli.drills.scenario.schema import MAX_CAUSES
+from npucli.drills.scenario.schema import MAX_ANSWERS
 from npucli.drills.scenario.staging import Mode, Rehearsal
 from npucli.errors import BadInput, NotFound, StateError
 from npucli.host.folders import locked
@@ -158,8 +158,8 @@ class DrillOperations(Operations):
         with self._rehearsing() as (world, rehearsal):
             answer = self._read_answer(world, rehearsal.plan, cause.strip(), device, place)
             answers = list(dict.fromkeys([*rehearsal.answers * also, answer]))
-            if len(answers) > MAX_CAUSES:
-                message = f"An answer has at most {MAX_CAUSES} causes."
+            if len(answers) > MAX_ANSWERS:
+                message = f"An answer has at most {MAX_ANSWERS} causes."
                 raise BadInput("bad_answer", message, "Leave out --also, to start again.")
             rehearsal.answer, rehearsal.also = answers[0], answers[1:]
             event, told = Answered(answer.cause, answer.place), f"answered {answer.cause}"

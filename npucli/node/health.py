@@ -89,7 +89,6 @@ def summarise(node: Node, row: NodeRow) -> NodeRow:
     verdicts = [verdict_on(node, slot.id) for slot in slots]
     first, jobs = worst(verdicts), [p for p in sip.state.processes if p.kind == "job"]
     taken = {device for job in jobs for device in job.holds}
-    is_open = node.state == "up" and node.chassis.cordon is None
     summary = Summary(
         state=node.state,
         health=first.verdict,
@@ -100,7 +99,7 @@ def summarise(node: Node, row: NodeRow) -> NodeRow:
         free_devices=tuple(
             s.id for s in slots if s.id not in taken and not admission.job_refusal(sip, s.id)
         ),
-        schedulable=is_open and node.system.missing_for_jobs is None,
+        schedulable=node.takes_jobs,
         cordon_reason=node.chassis.cordon,
         errors=len(sip.log.errors),
         jobs=len(jobs),

@@ -88,6 +88,12 @@ class Node:
         is_there = not self.chassis.is_off and self.driver.is_on_bus(device)
         return is_there and self.driver.link(device).rate > 0
 
+    @property
+    def takes_jobs(self) -> bool:
+        """As a whole. Each of its devices may still refuse them."""
+        is_open = self.state == "up" and self.chassis.cordon is None
+        return is_open and self.system.missing_for_jobs is None
+
     def listed_address(self, device: int) -> str:
         """The port's address as the rank table has it."""
         return self.system.rank_table.get(

@@ -69,7 +69,7 @@ def cluster_rows(cluster: Cluster) -> Iterator[NodeRow]:
 
 
 def _described(cluster: Cluster) -> str:
-    first, count = cluster.groups[0].definition, sum(map(len, cluster.names()))
+    first, count = cluster.groups[0].definition, len(cluster.nodes())
     if count == 1:
         return f"server {first.name}: {len(first.slots)} x {first.chip.name}"
     return f"cluster {cluster.name}: {counted(count, 'node')}"

@@ -8,7 +8,7 @@ from npucli.catalog.topology import Place, Tier
 from npucli.errors import BadInput, NotFound
 from npucli.interconnect import Network
 from npucli.node.node import Node
-from npucli.text import counted
+from npucli.text import counted, place_option
 from npucli.world import registry
 from npucli.world.state import Job
 from npucli.world.world import World
@@ -32,8 +32,7 @@ def place_named(world: World, name: str, *tiers: Tier) -> Place:
 def require_only(world: World, tier: Tier) -> None:
     """A place can be left unsaid only where there is no other."""
     if world.topology.count(tier, world.node_count) > 1:
-        option = "--rack" if tier == "rack" else "--switch"
-        hint = f"Add {option} {tier}-0, or another that `npu fabric` lists."
+        hint = f"Add {place_option(Place(tier, 0).name)}, or another that `npu fabric` lists."
         raise BadInput("place_needed", f"This world has more than one {tier}: name it.", hint)
 
 

@@ -34,8 +34,8 @@ def note(world: World, nodes: list[Node], jobs: list[Job]) -> None:
 
 
 def _note_service(world: World, node: Node) -> None:
-    is_closed = node.state != "up" or node.chassis.cordon or node.system.missing_for_jobs
-    is_out = bool(is_closed) or any(admission.job_refusal(node.sip, d) for d in node.select(None))
+    refusals = (admission.job_refusal(node.sip, device) for device in node.select(None))
+    is_out = not node.takes_jobs or any(refusals)
     if is_out != (noted := node.document("noted", Noted)).is_out:
         noted.is_out = is_out
         _append(world, Service(time_us=world.now_us, node=node.number, is_out=is_out))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from npucli.nodesets import compress
 from npucli.world.bisection import Search, Suspect
 from npucli.world.findings import Across, Culprit, GroupTrial
-from npucli.world.trials import Bench
+from npucli.world.trials import Tester
 from npucli.world.world import World
 
 _SETTINGS = (
@@ -29,7 +29,7 @@ def search(world: World, devices: dict[int, list[int]], level: int) -> Across | 
     for (_, ids), nodes in alike.items():
         # With one rank on each node, a super pod's plane is all that a trial's time shows.
         thin, whole = (
-            Search(Bench(world, some, is_long=level > 2).run, world.topology)
+            Search(Tester(world, some, is_long=level > 2).run, world.topology)
             for some in (ids[:1], ids)
         )
         found = thin.planes(nodes)
@@ -54,8 +54,8 @@ def _culprit(world: World, suspect: Suspect, ids: Sequence[int], level: int) -> 
             "The trials cannot tell these apart. See `npu fabric`, and test them with more nodes."
         )
     elif suspect.fails_alone:
-        benches = {device: Bench(world, [device], is_long=level > 2) for device in ids}
-        devices = [d for d, bench in benches.items() if bench.run(suspect.nodes).result != "pass"]
+        testers = {device: Tester(world, [device], is_long=level > 2) for device in ids}
+        devices = [d for d, tester in testers.items() if tester.run(suspect.nodes).result != "pass"]
         step = (
             f"Move its work (`npu nodes drain --node {name}`), then see `npu health --node {name}`."
         )

@@ -34,7 +34,7 @@ class _Alone(Struct, frozen=True):
     link_rate: float
 
 
-class Bench:
+class Tester:
     """Runs trials at one instant. Only a long one meets an error that is rare."""
 
     def __init__(self, world: World, devices: Sequence[int], *, is_long: bool) -> None:

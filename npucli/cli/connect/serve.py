@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import click
 
 from npucli.cli.base import App, command
-from npucli.cli.extras import needing_serve_extra
 from npucli.cli.options import Number
 from npucli.errors import BadInput
+from npucli.host.extras import require_extra
 from npucli.server import LocalServer, open_file
 from npucli.server.wire import DEFAULT_PORT
 from npucli.text import plain
@@ -73,8 +73,9 @@ def serve(
         raise click.UsageError("--alerts needs --alert-rules: Prometheus evaluates the rules.")
     if (tls_cert is None) != (tls_key is None):
         raise click.UsageError("Give both --tls-cert and --tls-key.")
-    with needing_serve_extra("The daemon"):
-        from npucli.daemon import service
+    require_extra("serve", "The daemon")
+    from npucli.daemon import service
+
     tls = None if tls_cert is None or tls_key is None else (tls_cert, tls_key)
     settings = service.Settings(host=host, port=port, open_metrics=open_metrics, tls=tls)
     service.serve(own_state(app), settings, lambda ready: app.show(ready, _say, streamed=True))

@@ -9,7 +9,7 @@ from npucli.cli.base import App, command
 from npucli.cli.options import Number
 from npucli.cli.outputs import Output
 from npucli.cli.progress import leave_room_to_type
-from npucli.cli.rehearse.common import drill_names
+from npucli.cli.rehearse.drill_options import drill_names
 from npucli.cli.rehearse.runbook import MAX_SEEDS
 from npucli.host.writing import write_file
 from npucli.text import counted, plain

@@ -10,7 +10,7 @@ import click
 from npucli.cli.base import App, command
 from npucli.cli.options import DURATION, SPAN, Number, Parsed, parse_numbers
 from npucli.cli.outputs import Output
-from npucli.cli.rehearse.common import SEED
+from npucli.cli.rehearse.drill_options import SEED
 from npucli.cli.rehearse.script_options import runbook_of, script_options
 from npucli.errors import BadInput
 from npucli.host.outputs import Kind
@@ -121,7 +121,7 @@ def chaos(
         raise click.UsageError("--trace decides what --rate and --independent would.")
     record = () if trace is None else tuple(read_trace(trace))
     cluster = define_cluster(preset, None, nodes, None, seed, None)
-    is_cluster = sum(map(len, cluster.names())) > 1
+    is_cluster = len(cluster.nodes()) > 1
     if record and not (nodes or is_cluster):
         nodes = nodes_needed(record)
         app.note(f"The trace names {nodes} nodes. If others never failed, count them with --nodes.")
@@ -187,7 +187,7 @@ def _run(app: App, rows: "list[list[Experiment]]", jobs: int | None, html: str |
     from npucli.cli.progress import progress
     from npucli.cli.rehearse import chaos_tables
     from npucli.drills.chaos import campaign, comparison
-    from npucli.drills.runbook.workers import default_count
+    from npucli.drills.workers import core_count
 
     result: Any
     draw: Callable[[Any], None]
@@ -196,8 +196,8 @@ def _run(app: App, rows: "list[list[Experiment]]", jobs: int | None, html: str |
             result = campaign.run_chaos(rows[0][0], advance)
         draw, failures = chaos_tables.draw_report, [result.script_failure]
     else:
-        responders = (row[0].responder for row in rows)
-        usual = min(default_count(None if isinstance(r, str) else r) for r in responders)
+        scripts = (who for row in rows if (who := row[0].responder) and not isinstance(who, str))
+        usual = 1 if any(script.runs_alone for script in scripts) else core_count()
         with progress("Runs", runs) as advance:
             result = comparison.compare(rows, jobs or usual, advance)
         draw = chaos_tables.draw_comparison

@@ -1,6 +1,6 @@
 """A run of chaos, or a comparison of several, in a terminal."""
 
-from npucli.cli.rehearse.common import last_words
+from npucli.cli.rehearse.debrief_tables import last_words
 from npucli.cli.render import draw, fields, paragraph, table
 from npucli.drills.chaos import report_text
 from npucli.drills.chaos.comparison import Comparison

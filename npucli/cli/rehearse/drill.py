@@ -10,7 +10,8 @@ from npucli.catalog.shipped import KUBERNETES_DRILLS, shipped_names
 from npucli.cli.base import App, command, group
 from npucli.cli.options import DURATION, device_option, place_options
 from npucli.cli.rehearse import authoring, example, runbook
-from npucli.cli.rehearse.common import SEED, drill_names, html_option, show_debrief
+from npucli.cli.rehearse.debrief_tables import show_debrief
+from npucli.cli.rehearse.drill_options import SEED, drill_names, html_option
 from npucli.errors import NotFound, StateError
 from npucli.server import Which
 from npucli.text import plain

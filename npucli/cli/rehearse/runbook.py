@@ -11,7 +11,8 @@ from npucli.cli.base import App, command, words_after_dashes
 from npucli.cli.options import Number, Parsed
 from npucli.cli.outputs import Output
 from npucli.cli.progress import aside, progress
-from npucli.cli.rehearse.common import SEED, html_option, show_debrief
+from npucli.cli.rehearse.debrief_tables import show_debrief
+from npucli.cli.rehearse.drill_options import SEED, html_option
 from npucli.cli.rehearse.script_options import runbook_of, script_options, words_for
 from npucli.errors import BadInput
 from npucli.host.outputs import Kind
@@ -90,7 +91,8 @@ def run(
     """
     from msgspec.structs import replace
 
-    from npucli.drills.runbook import runner, suite, workers
+    from npucli.drills import workers
+    from npucli.drills.runbook import runner, suite
     from npucli.drills.scenario.plan import Drill
 
     app.refuse_node("makes")
@@ -109,10 +111,11 @@ def run(
     runbook = runbook_of(app, script, tuple(filter(is_path, names)), every_us=trigger, **options)
     played = [(name, number) for name in names for number in range(seed, seed + seeds)]
     plans = (replace(drills[name].plan(number), in_kubernetes=in_pods) for name, number in played)
-    trials = [workers.Trial(plan, runbook) for plan in plans]
-    results = workers.play_all(trials, jobs or workers.default_count(runbook))
+    runs = [suite.Run(plan, runbook) for plan in plans]
+    usual = 1 if runbook and runbook.runs_alone else workers.core_count()
+    results = workers.in_workers(suite.play, runs, jobs or usual)
     cases = []
-    with closing(results), progress("Running drills", len(trials)) as advance:
+    with closing(results), progress("Running drills", len(runs)) as advance:
         for (name, number), (result, wall_s) in zip(played, results, strict=True):
             result = runner.with_min_score(result, min_score)
             cases.append(

@@ -115,7 +115,7 @@ def init(
         cluster = Cluster(clones[0].definition.name, tuple(groups))
     else:
         cluster = define_cluster(preset, config, nodes, devices, seed, version)
-    is_lone = sum(map(len, cluster.names())) == 1 and cluster.groups[0].nodes == 1
+    is_lone = len(cluster.nodes()) == 1 and cluster.groups[0].nodes == 1
     server, scenes = app.server.on(None), [clone.scene for clone in clones] * (nodes or 1)
     app.refuse_node("makes", " Try --nodes N.")
     exists = server.state.exists()
@@ -133,7 +133,7 @@ def init(
             **common,
         )
     else:
-        with progress(f"Making {sum(map(len, cluster.names())):,} nodes", None):
+        with progress(f"Making {len(cluster.nodes()):,} nodes", None):
             server.state.init_cluster(
                 cluster, busy=busy, scenes=scenes, keep_pids=keep_pids, **common
             )

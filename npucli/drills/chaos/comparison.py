@@ -11,7 +11,7 @@ from npucli.drills.chaos.campaign import run_chaos
 from npucli.drills.chaos.experiment import Experiment
 from npucli.drills.chaos.ledger import Use
 from npucli.drills.chaos.report import ChaosReport
-from npucli.drills.runbook.workers import in_workers
+from npucli.drills.workers import in_workers
 from npucli.text import counted
 from npucli.units import SECOND, format_duration
 

@@ -9,10 +9,11 @@ from heapq import heappop, heappush
 from npucli.drills.chaos.fault_mix import Strike
 from npucli.node import repairs
 from npucli.node.node import Node
-from npucli.server.events import Drained, Rebooted, Uncordoned
+from npucli.server import cordoning
+from npucli.server.events import Rebooted
 from npucli.sip import admission
 from npucli.units import MINUTE, SECOND
-from npucli.world import jobs, mending, tickets
+from npucli.world import mending, tickets
 from npucli.world.simulation import Simulation
 
 # As often as Meta's clusters check their nodes (arXiv 2410.21680).
@@ -58,9 +59,7 @@ class Crew:
         self._boots_us.pop(node.number, None)
         self._pauses.pop(node.number, None)
         if node.chassis.cordon is None:
-            node.chassis.cordon = _REASON
-            node.record(Drained(), [], f"drained {node.name}: {_REASON}")
-            jobs.drain(self._world, node)
+            cordoning.drain(self._world, node, _REASON)
         is_expected = any(t.state != "working" for t in tickets.unclosed(self._world, node.number))
         if node.number not in self._recorded_ends and not is_expected:
             tickets.open_ticket(self._world, node.number, None, _REASON)
@@ -84,8 +83,7 @@ class Crew:
         if any(admission.job_refusal(node.sip, device) for device in node.select(None)):
             self._pauses[number] = pauses + 1, now_us + (_FIRST_PAUSE_US << pauses)
             return self._pauses[number][1]
-        node.chassis.cordon = None
-        node.record(Uncordoned(), [], f"uncordoned {node.name}")
+        cordoning.uncordon(node)
         return None
 
     def _renew(self, node: Node, boot_us: int) -> int:

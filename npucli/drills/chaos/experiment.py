@@ -59,13 +59,12 @@ class Experiment(Struct, frozen=True, kw_only=True):
 
     @property
     def node_count(self) -> int:
-        return sum(map(len, self.cluster.names()))
+        return len(self.cluster.nodes())
 
     @property
     def servers(self) -> list[Definition]:
         """By node."""
-        groups = zip(self.cluster.groups, self.cluster.names(), strict=True)
-        return [group.definition for group, names in groups for _ in names]
+        return list(self.cluster.nodes().values())
 
     @property
     def span_days(self) -> float:
@@ -124,8 +123,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
     def strikes(self) -> list[Strike]:
         span_us, rate = self.span_us, self.faults_per_day
         if self.record:
-            names = [name for group in self.cluster.names() for name in group]
-            return fault_mix.replay(self.record, names, self.servers, span_us)
+            return fault_mix.replay(self.record, self.cluster.nodes(), span_us)
         if not self.is_fleet:
             return fault_mix.draw_for_server(self.definition, span_us, rate)
         return fault_mix.draw_for_fleet(self.servers, span_us, rate, independent=self.independent)

@@ -194,10 +194,9 @@ def _places(record: Sequence[Recorded], names: Sequence[str], seed: int) -> dict
     return known | dict(zip(sorted(recorded - known.keys()), free, strict=False))
 
 
-def replay(
-    record: Sequence[Recorded], names: Sequence[str], servers: Sequence[Definition], span_us: int
-) -> list[Strike]:
-    """`names` and `servers` are by node. The seed picks the devices that a record leaves out."""
+def replay(record: Sequence[Recorded], nodes: dict[str, Definition], span_us: int) -> list[Strike]:
+    """The seed picks the devices that a record leaves out."""
+    names, servers = list(nodes), list(nodes.values())
     seed, chips = servers[0].seed, _chips(servers)
     numbers, mix = _places(record, names, seed), list(_possible(load_mix().fleet.entry, chips))
     matched = {key: _matched(*key, mix, chips) for key in {(r.kind, r.group) for r in record}}

@@ -61,7 +61,7 @@ def fate(node: NodeTold) -> str:
     return before if before == after else f"{before} → {after}"
 
 
-def counted(moment: Moment) -> str:
+def message(moment: Moment) -> str:
     times = f" ({moment.count} times)" * (moment.count > max(1, len(moment.nodes)))
     return f"{moment.message}{times}" + " (a decoy)" * moment.decoy
 
@@ -78,7 +78,7 @@ def deeds(result: Debrief) -> list[Moment]:
         moments = list(group)
         if lane == "look" and len(moments) > 1:
             what = dict.fromkeys(moment.message.removeprefix("read ") for moment in moments)
-            message = f"read {', '.join(what)}"
-            moments = [replace(reduce(joined, moments), message=message, count=1)]
+            read = f"read {', '.join(what)}"
+            moments = [replace(reduce(joined, moments), message=read, count=1)]
         told += moments
     return told

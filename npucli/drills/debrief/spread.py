@@ -5,7 +5,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from npucli.drills.grading import end_state
 from npucli.drills.grading.grader import Grader
 from npucli.drills.grading.timeline import trouble
 from npucli.nodesets import compress
@@ -72,7 +71,7 @@ def spread_of(grader: Grader, offset: Callable[[int], float]) -> Spread | None:
             offset_s=None if time_us is None else offset(time_us),
             jobs_before=[job.name for job, nodes in grader.plan.placed_jobs() if number in nodes],
             jobs_after=[job.spec.name for job in registry.live_jobs(world, node)],
-            left_out_of_service=not end_state.takes_jobs(node),
+            left_out_of_service=not node.takes_jobs,
         )
 
     waves = [Wave(offset(t.struck_us), grader.timeline.where(t), f"{t.kind} strikes") for t in real]

@@ -16,15 +16,11 @@ _STATES: dict[EndState, Callable[[Node, int, str], object]] = {
     "device-isolated": lambda node, device, unit: node.sip.devices[device].isolation,
     "device-in-service": lambda node, device, unit: is_in_service(node, device),
     "node-cordoned": lambda node, device, unit: node.chassis.cordon,
-    "node-in-service": lambda node, device, unit: takes_jobs(node),
+    "node-in-service": lambda node, device, unit: node.takes_jobs,
     "node-off": lambda node, device, unit: node.chassis.is_off,
     "service-stopped": lambda node, device, unit: unit in node.system.stopped,
     "service-running": lambda node, device, unit: unit not in node.system.stopped,
 }
-
-
-def takes_jobs(node: Node) -> bool:
-    return node.state == "up" and not node.chassis.cordon and not node.system.missing_for_jobs
 
 
 def is_in_service(node: Node, device: int) -> bool:

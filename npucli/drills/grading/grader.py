@@ -175,7 +175,7 @@ class Grader:
             return True, f"{what} {fate}, and the device is isolated"
         if truth.ended_us is not None and is_usable:
             return True, f"{what} is over"
-        if nodes and not users and not any(map(end_state.takes_jobs, nodes)):
+        if nodes and not users and not any(node.takes_jobs for node in nodes):
             closed = "its nodes take" if nodes[1:] else "the node takes"
             return True, f"{what} {fate}, and {closed} no jobs"
         # A fault of a node or above lies in wait for the next job, or the next start.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from npucli.drills.grading import end_state
 from npucli.drills.grading.timeline import Timeline, Truth
 from npucli.sip import admission
 from npucli.world import registry, scheduler, tickets
@@ -18,7 +17,7 @@ def handed_over(timeline: Timeline, left_us: int) -> list[Truth]:
 
     def is_right(truth: Truth, number: int) -> bool:
         is_vague = truth.at == "device" and tickets.ticket(world, number).devices is None
-        return not (is_vague and end_state.takes_jobs(world.node(truth.node)))
+        return not (is_vague and world.node(truth.node).takes_jobs)
 
     lasting = (truth for truth in timeline.real if truth.lasts_until(left_us + 1))
     return [truth for truth in lasting if any(is_right(truth, n) for n in truth.tickets)]

@@ -15,7 +15,6 @@ from npucli.drills.runbook.attendant import Attendant, Runbook, attending
 from npucli.drills.scenario import solution, staging
 from npucli.drills.scenario.plan_records import Plan, PlannedStep
 from npucli.drills.scenario.schema import Kubernetes
-from npucli.drills.scenario.staging import Rehearsal
 from npucli.errors import TaskFailed
 from npucli.faces.kubernetes.plane import programs
 from npucli.host.children import PIPE, child
@@ -24,12 +23,6 @@ from npucli.world.simulation import Simulation
 
 # For one step of a drill's own, in wall time.
 _STEP_S = 60
-
-
-def _rehearsal(world: Simulation) -> Rehearsal:
-    rehearsal = staging.rehearsal_of(world)
-    assert rehearsal
-    return rehearsal
 
 
 class Play:
@@ -41,7 +34,7 @@ class Play:
     def bring_to_page(self, plan: Plan, *, is_early: bool) -> None:
         """With `is_early`, stop short of it: a controller need not wait to be paged."""
         with self._server.look() as world:
-            rehearsal = _rehearsal(world)
+            rehearsal = staging.staged(world)
         self.cluster.run_until(rehearsal.begins_us - 1)
         for step in plan.before:
             self.take(plan, step, is_operators=False)
@@ -50,7 +43,7 @@ class Play:
             self.cluster.run_until(min(by_us, staging.last_onset_us(rehearsal)), _is_paged)
             self.cluster.run_until(by_us, _is_paged)
         with self._server.change(settle=False) as world:
-            rehearsal = _rehearsal(world)
+            rehearsal = staging.staged(world)
             rehearsal.staged_entry, rehearsal.staged_us = world.journal.last_number(), world.now_us
 
     def take(self, plan: Plan, step: PlannedStep, *, is_operators: bool = True) -> None:
@@ -97,7 +90,7 @@ class Play:
         """Run the clock on as grading would, with only the cluster acting; judge its objects."""
         self.cluster.catch_up()
         with self._server.change(settle=False) as world:
-            rehearsal = _rehearsal(world)
+            rehearsal = staging.staged(world)
             rehearsal.ended_us = world.now_us
             from_us = hold_from_us(rehearsal, world.now_us)
         self.cluster.run_until(from_us + plan.scenario.grading.holds_us)
@@ -110,7 +103,7 @@ class Play:
 
 
 def _is_paged(world: Simulation) -> object:
-    return staging.page_of(world, _rehearsal(world))
+    return staging.page_of(world, staging.staged(world))
 
 
 @contextmanager

@@ -57,7 +57,7 @@ def _room(mirrors: Mirrors, node: NodeObject) -> int:
     taints = (taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
     # The node controller is about to remove its own taints from a node that is well.
     is_tainted = any(not taint.key.startswith("node.kubernetes.io/") for taint in taints)
-    if node.spec.unschedulable or is_tainted or not node.is_ready:
+    if node.spec.unschedulable or is_tainted or node.has_pressure or not node.is_ready:
         return -1
     pods = (pod for pod in mirrors.pods_on(node.metadata.name) if not pod.has_ended)
     offered = sum(int(node.status["allocatable"].get(resource, 0)) for resource in RESOURCES)

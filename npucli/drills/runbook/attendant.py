@@ -58,6 +58,11 @@ class Runbook(Struct, frozen=True, kw_only=True):
     controller: str | None = None
 
     @property
+    def runs_alone(self) -> bool:
+        """Scripts that share the host's files would meet there, as at a lock or a stamp."""
+        return not self.settings.sandbox or any(mount.writable for mount in self.settings.mounts)
+
+    @property
     def needs_real_jobs(self) -> bool:
         """A sandbox gives each job a process of its own. Without one, the host must."""
         return not (self.settings.sandbox or self.kubernetes)

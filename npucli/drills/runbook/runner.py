@@ -45,8 +45,7 @@ def private_server() -> Iterator[LocalServer]:
 
 def _conclude(server: LocalServer) -> Debrief:
     with server.change(settle=False) as world:
-        rehearsal = staging.rehearsal_of(world)
-        assert rehearsal
+        rehearsal = staging.staged(world)
         make_virtual(world)
         return report.conclude(world, rehearsal)
 
@@ -95,8 +94,7 @@ def _staged(plan: Plan, runbook: Runbook | None = None) -> Iterator[_Scene]:
 def run_script(plan: Plan, runbook: Runbook) -> Debrief:
     with _staged(plan, runbook) as scene:
         with scene.server.look() as world:
-            rehearsal = staging.rehearsal_of(world)
-            assert rehearsal
+            rehearsal = staging.staged(world)
             last_us = max(world.now_us, staging.last_onset_us(rehearsal))
         calls = scene.play.attending(runbook) if scene.play else attending(scene.server, runbook)
         with calls as attendant:

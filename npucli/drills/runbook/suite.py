@@ -1,13 +1,17 @@
 """Many drills and seeds as one result, for CI."""
 
+import time
 from collections.abc import Sequence
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from msgspec import Struct
 
 from npucli.drills.debrief.report import Debrief
 from npucli.drills.runbook import runner
+from npucli.drills.runbook.attendant import Runbook
 from npucli.drills.scenario.plan import Drill
+from npucli.drills.scenario.plan_records import Plan
 from npucli.text import plain
 
 
@@ -39,6 +43,23 @@ class Validation(Struct, frozen=True, kw_only=True):
     seeds: int
     problems: list[str]
     warnings: list[str]
+
+
+class Run(Struct, frozen=True):
+    plan: Plan
+    # With None, the drill's own solution is taken.
+    runbook: Runbook | None
+
+
+class Played(NamedTuple):
+    debrief: Debrief
+    wall_s: float
+
+
+def play(run: Run) -> Played:
+    started_s, plan, runbook = time.monotonic(), run.plan, run.runbook
+    debrief = runner.run_script(plan, runbook) if runbook else runner.run_solution(plan)
+    return Played(debrief, time.monotonic() - started_s)
 
 
 def why_failed(result: Debrief) -> str:
@@ -77,9 +98,9 @@ def junit(cases: Sequence[Case]) -> bytes:
         time=f"{sum(case.wall_s for case in cases):.2f}",
     )
     for case in cases:
-        name, time = f"{case.name}[seed {case.seed}]", f"{case.wall_s:.2f}"
+        name, took = f"{case.name}[seed {case.seed}]", f"{case.wall_s:.2f}"
         test = ElementTree.SubElement(
-            suite, "testcase", classname=f"npu.drill.{case.name}", name=name, time=time
+            suite, "testcase", classname=f"npu.drill.{case.name}", name=name, time=took
         )
         # XML cannot hold most control characters, even as references.
         if not case.passed:

@@ -10,7 +10,7 @@ from npucli.catalog.topology import Place
 from npucli.chance import draw
 from npucli.drills.scenario.plan_records import PlannedFault
 from npucli.drills.scenario.schema import FaultEntry, JobEntry, Scenario
-from npucli.drills.scenario.site import mistake_at, nodes_of
+from npucli.drills.scenario.site import mistake_at
 from npucli.errors import suggest
 from npucli.sip.memory import reserved_size
 from npucli.text import counted
@@ -45,7 +45,7 @@ class Layout:
     ) -> None:
         """`kinds` are those of the scenario's faults."""
         self._document, self._scenario, self._topology = document, scenario, cluster.topology
-        nodes = nodes_of(cluster)
+        nodes = cluster.nodes()
         self._names, self._definitions = list(nodes), list(nodes.values())
         self._seed = self._definitions[0].seed
         self._spots = [(n, slot.id) for n, d in enumerate(self._definitions) for slot in d.slots]

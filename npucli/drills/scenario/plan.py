@@ -12,7 +12,7 @@ from npucli.drills.scenario.layout import Layout
 from npucli.drills.scenario.plan_records import Plan, PlannedStep
 from npucli.drills.scenario.references import check_references, check_steps
 from npucli.drills.scenario.schema import FORMAT, Scenario, Step
-from npucli.drills.scenario.site import cluster_of, mistake_at, nodes_of, reseeded
+from npucli.drills.scenario.site import cluster_of, mistake_at, reseeded
 from npucli.nodesets import compress
 from npucli.units import MINUTE, SECOND
 from npucli.world import injection
@@ -32,7 +32,7 @@ class Drill:
         changes, folder = self.scenario.alerts, os.path.dirname(document.origin)
         self._rules = load_rules(changes and os.path.join(folder, changes))
         check_references(document, self.scenario, self._rules)
-        self.node_count = len(nodes_of(cluster_of(document, self.scenario.server, 0)))
+        self.node_count = len(cluster_of(document, self.scenario.server, 0).nodes())
         self._kinds = []
         for index, entry in enumerate(self.scenario.fault):
             with mistake_at(document, "fault", index, "kind"):
@@ -77,7 +77,7 @@ def _aim(step: Step, plan: Plan) -> PlannedStep:
     here = [job for job, numbers in plan.placed_jobs() if fault.node in numbers]
     job = next((job for job in here if fault.device in job.devices), (here or plan.jobs)[0])
     if cluster := plan.cluster:
-        names, numbers = list(every := nodes_of(cluster)), range(fault.node, fault.node + 1)
+        names, numbers = list(every := cluster.nodes()), range(fault.node, fault.node + 1)
         definition = every[names[fault.node]]
         if step.do in ("cordon", "drain", "uncordon") and variant.at in ("leaf", "rack"):
             place = cluster.topology.place_of(

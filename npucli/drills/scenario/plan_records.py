@@ -12,7 +12,6 @@ from npucli.catalog.clusters import Cluster
 from npucli.catalog.faults import Fault, Variant
 from npucli.catalog.servers import Definition
 from npucli.drills.scenario.schema import Action, Scenario
-from npucli.drills.scenario.site import nodes_of
 from npucli.world.injection import Injection
 from npucli.world.state import JobSpec
 
@@ -76,7 +75,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     def name_of(self, node: int) -> str | None:
         """A lone server needs no name."""
-        return list(nodes_of(self.cluster))[node] if self.cluster else None
+        return list(self.cluster.nodes())[node] if self.cluster else None
 
     def fault_meant(self, number: int | None) -> PlannedFault:
         """The one that a file counts from 1, or by default the first real one."""

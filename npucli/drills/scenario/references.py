@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from npucli.catalog.alerts import Rules
+from npucli.catalog.faults import places_of
 from npucli.catalog.toml import Document, KeyPath
+from npucli.catalog.topology import Tier
 from npucli.drills.scenario.plan_records import Plan
 from npucli.drills.scenario.schema import ONLY_IN_KUBERNETES, Action, Condition, Scenario, Step
 from npucli.errors import NpuError, suggest
@@ -16,11 +18,11 @@ from npucli.world.tickets import STOCKED
 # Where it is, what is wrong, and what to do.
 Mistake = tuple[KeyPath, str, str]
 # The steps that need a fault to lie in one of these.
-_NEEDS: dict[Action, tuple[str, ...]] = {
-    "repair-switch": ("leaf", "spine"),
-    "balance": ("leaf", "spine"),
-    "repair-cooling": ("rack",),
-    "repair-power": ("rack",),
+_NEEDS: dict[Action, list[Tier]] = {
+    "repair-switch": places_of("switch"),
+    "balance": places_of("balance"),
+    "repair-cooling": places_of("cooling"),
+    "repair-power": places_of("power"),
 }
 
 
@@ -32,7 +34,7 @@ def check_references(document: Document, scenario: Scenario, rules: Rules) -> No
 def check_steps(document: Document, plan: Plan) -> None:
     """Each step must have something to act on in its fault."""
     for index, step in enumerate(plan.scenario.solution):
-        variant, tiers = plan.fault_meant(step.fault).variant, _NEEDS.get(step.do, ())
+        variant, tiers = plan.fault_meant(step.fault).variant, _NEEDS.get(step.do, [])
         is_misplaced = tiers and variant.at not in tiers
         if is_misplaced or (step.do == "set-port" and not variant.port):
             problem = f"is for a fault of a {' or '.join(tiers) or 'port setting'}"

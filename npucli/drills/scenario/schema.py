@@ -11,15 +11,17 @@ from npucli.catalog.versions import Version
 from npucli.units import DAY, HOUR, MINUTE
 
 FORMAT = 1
-MAX_NODES = 256
-MAX_CAUSES = 4
+MAX_DRILL_NODES = 256
+# One on each device of so many usual nodes.
+MAX_JOBS = 8 * MAX_DRILL_NODES
+MAX_ANSWERS = 4
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z"
 
 Name = Annotated[str, Meta(min_length=1, max_length=128)]
 Prose = Annotated[str, Meta(max_length=10_000)]
 Span = Annotated[int, Meta(ge=0, le=30 * DAY)]
 DeviceId = Annotated[int, Meta(ge=0, lt=MAX_DEVICES)]
-NodeCount = Annotated[int, Meta(ge=1, le=MAX_NODES)]
+NodeCount = Annotated[int, Meta(ge=1, le=MAX_DRILL_NODES)]
 Difficulty = Literal["easy", "medium", "hard"]
 Evidence = Literal[
     "info",
@@ -180,7 +182,7 @@ class Grading(Struct, frozen=True, kw_only=True):
     # The operator must act before a job fails.
     no_crash: bool = False
     # How many of the real faults an answer must name.
-    causes: Annotated[int, Meta(ge=1, le=MAX_CAUSES)] = 1
+    causes: Annotated[int, Meta(ge=1, le=MAX_ANSWERS)] = 1
     # Any one of these, read before the first remedy, counts.
     evidence: Annotated[tuple[Evidence, ...], Meta(min_length=1)] = (
         "info",
@@ -249,7 +251,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     # Up to so many harmless notices on other devices, as the seed has it.
     noise: Annotated[int, Meta(ge=0, le=16)] = 2
     server: Site = Site()
-    job: Annotated[tuple[JobEntry, ...], Meta(min_length=1, max_length=256)]
+    job: Annotated[tuple[JobEntry, ...], Meta(min_length=1, max_length=MAX_JOBS)]
     fault: Annotated[tuple[FaultEntry, ...], Meta(min_length=1, max_length=500)]
     kubernetes: Kubernetes | None = None
     tickets: Tickets | None = None

@@ -13,7 +13,7 @@ from npucli.catalog.shipped import locate
 from npucli.catalog.toml import Document
 from npucli.catalog.topology import Topology
 from npucli.chance import draw
-from npucli.drills.scenario.schema import MAX_NODES, Site
+from npucli.drills.scenario.schema import MAX_DRILL_NODES, Site
 from npucli.errors import NpuError
 
 
@@ -40,12 +40,6 @@ def reseeded(cluster: Cluster, seed: int) -> Cluster:
     return replace(cluster, groups=tuple(groups))
 
 
-def nodes_of(cluster: Cluster) -> dict[str, Definition]:
-    """By name, in the order of their numbers."""
-    groups = zip(cluster.groups, cluster.names(), strict=True)
-    return {name: group.definition for group, names in groups for name in names}
-
-
 def _named(document: Document, site: Site, seed: int) -> Cluster:
     path = "server", "cluster"
     if replace(site, cluster=None, renumber_cards=True) != Site():
@@ -53,9 +47,9 @@ def _named(document: Document, site: Site, seed: int) -> Cluster:
     with mistake_at(document, *path):
         file = locate("clusters", document.beside(site.cluster or ""), "cluster")
         cluster = read_cluster(Document.open(file), seed)
-        count = len(nodes_of(cluster))
-    if count > MAX_NODES:
-        raise document.error(path, f"has {count} nodes", f"A drill has at most {MAX_NODES}.")
+        count = len(cluster.nodes())
+    if count > MAX_DRILL_NODES:
+        raise document.error(path, f"has {count} nodes", f"A drill has at most {MAX_DRILL_NODES}.")
     return cluster
 
 

@@ -10,6 +10,7 @@ from npucli.names import dns_name
 from npucli.node.state import Part
 from npucli.nodesets import expand
 from npucli.server import Server
+from npucli.text import place_option
 from npucli.units import format_duration
 
 # A step's command line, and its call.
@@ -166,10 +167,7 @@ def _nodes(step: PlannedStep) -> str | None:
 
 
 def command_of(step: PlannedStep) -> str:
-    tier = (step.place or "").partition("-")[0]
-    place = {"storage": "--storage", "rack": f"--rack {step.place}"}.get(
-        tier, f"--switch {step.place}"
-    )
+    place = place_option(step.place or "")
     subject = f"{place} " if step.place else f"-i {step.device} " * (not step.is_node_wide)
     own, dashes, program = _STEPS[step.do][0].partition(" -- ")
     node = " --node {nodes}" * bool(_nodes(step))

@@ -56,8 +56,12 @@ class Rehearsal(Struct, kw_only=True):
 
 
 def rehearsal_of(world: Simulation) -> Rehearsal | None:
-    documents = world.documents
-    return documents.get(WORLD, _DOCUMENT, Rehearsal) if documents.has(WORLD, _DOCUMENT) else None
+    return staged(world) if world.documents.has(WORLD, _DOCUMENT) else None
+
+
+def staged(world: Simulation) -> Rehearsal:
+    """Of a world that `stage` has set up."""
+    return world.documents.get(WORLD, _DOCUMENT, Rehearsal)
 
 
 def _surround(server: LocalServer, plan: Plan, mode: Mode, virtual: bool) -> None:

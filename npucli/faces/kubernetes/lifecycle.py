@@ -26,6 +26,7 @@ from npucli.faces.kubernetes.setup import (
     load,
     save,
 )
+from npucli.host.extras import require_extra
 from npucli.host.folders import PRIVATE_FILE, locked, make_private_folder
 from npucli.host.writing import write_file
 from npucli.server import LocalServer
@@ -97,7 +98,7 @@ def up(
     on_report: Callable[[Report], None] = lambda report: None,
 ) -> ClusterStatus:
     """Start whatever does not run, and wait until the cluster shows the world."""
-    programs.require_libraries()
+    require_extra("kube", "Kubernetes")
     if prefix is not None and not re.fullmatch(_PREFIX, prefix):
         hint = "Write up to 24 small letters, digits and dashes, such as lab1-."
         raise BadInput("bad_value", f"{prefix!r} cannot start a node's name.", hint)

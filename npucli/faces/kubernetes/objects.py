@@ -58,6 +58,11 @@ class NodeObject(Object, frozen=True):
     def is_ready(self) -> bool:
         return condition(self.status, "Ready").get("status") == "True"
 
+    @property
+    def has_pressure(self) -> bool:
+        conditions = self.status.get("conditions", ())
+        return any(c["type"].endswith("Pressure") and c["status"] == "True" for c in conditions)
+
 
 class Variable(Record, frozen=True):
     name: str
@@ -96,7 +101,6 @@ class PodSpec(Record, frozen=True):
     init_containers: list[Container] = []
     restart_policy: str = "Always"
     tolerations: list[Toleration] = []
-    node_selector: dict[str, str] = {}
 
 
 class PodObject(Object, frozen=True):

@@ -1,10 +1,11 @@
 """The switches, racks and storage between the nodes: seeing them, and working on them."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from npucli.catalog.effects import Remedy
+from npucli.catalog.faults import places_of
 from npucli.catalog.topology import Place, Tier
 from npucli.errors import BadInput, TaskFailed
 from npucli.interconnect import Network
@@ -17,14 +18,6 @@ from npucli.world import fabric, registry
 from npucli.world.world import World
 
 State = Literal["up", "down"]
-
-_TIERS: dict[Remedy, tuple[Tier, ...]] = {
-    "switch": ("leaf", "spine", "pod"),
-    "balance": ("leaf", "spine"),
-    "cooling": ("rack",),
-    "power": ("rack",),
-    "storage": ("storage",),
-}
 
 
 class Switch(Struct, frozen=True, kw_only=True):
@@ -129,8 +122,8 @@ class FabricOperations(Operations):
         """
         from npucli.world import mending
 
-        if remedy not in _TIERS:
-            hint = f"Choose {', '.join(_TIERS)}."
+        if not (tiers := places_of(remedy)):
+            hint = f"Choose {', '.join(r for r in get_args(Remedy) if places_of(r))}."
             raise BadInput("bad_part", f"{remedy!r} is nothing that nodes share.", hint)
         places: list[Place] = []
         started_us = 0
@@ -138,7 +131,7 @@ class FabricOperations(Operations):
         def begin(world: World) -> Pending:
             nonlocal started_us
             started_us, pendings = world.now_us, []
-            places[:] = self._places(world, _TIERS[remedy], place)
+            places[:] = self._places(world, tiers, place)
             for each in places:
                 message = "balanced" if remedy == "balance" else f"repaired the {remedy} of"
                 world.record(events.WorkedOn(remedy, each.name), f"{message} {each.name}")
@@ -152,7 +145,7 @@ class FabricOperations(Operations):
 
         return self.local.timed("the repair", begin, finish)
 
-    def _places(self, world: World, tiers: tuple[Tier, ...], name: str | None) -> list[Place]:
+    def _places(self, world: World, tiers: list[Tier], name: str | None) -> list[Place]:
         if name is not None:
             return [fabric.place_named(world, name, *tiers)]
         tier, named = tiers[0], self.local.named_nodes(world)

@@ -9,7 +9,7 @@ from npucli.names import check_name
 from npucli.node import repairs
 from npucli.node.health import HEALTH_ORDER
 from npucli.node.node import Node
-from npucli.server import events
+from npucli.server import cordoning, events
 from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
 from npucli.server.transactions import Pending, until
@@ -87,8 +87,7 @@ class NodeOperations(Operations):
         """Keep new jobs off nodes. What runs there stays."""
 
         def act(world: World, node: Node) -> int:
-            node.chassis.cordon = check_name(reason, "reason")
-            node.record(events.Cordoned(), [], f"cordoned {node.name}: {reason}")
+            cordoning.cordon(node, check_name(reason, "reason"))
             return world.now_us + _SCHEDULER_US
 
         return self._each("the scheduler", act)
@@ -96,12 +95,9 @@ class NodeOperations(Operations):
     @operation(Role.OPERATOR)
     def drain(self, *, reason: str = "an operator drained it") -> NodeList:
         """Cordon nodes and end their jobs. The scheduler starts its own again elsewhere."""
-        from npucli.world import jobs
 
         def act(world: World, node: Node) -> int:
-            node.chassis.cordon = check_name(reason, "reason")
-            node.record(events.Drained(), [], f"drained {node.name}: {reason}")
-            jobs.drain(world, node)
+            cordoning.drain(world, node, check_name(reason, "reason"))
             return world.now_us + _SCHEDULER_US
 
         return self._each("the scheduler", act)
@@ -111,8 +107,7 @@ class NodeOperations(Operations):
         """Let nodes take jobs again."""
 
         def act(world: World, node: Node) -> int:
-            node.chassis.cordon = None
-            node.record(events.Uncordoned(), [], f"uncordoned {node.name}")
+            cordoning.uncordon(node)
             return world.now_us + _SCHEDULER_US
 
         return self._each("the scheduler", act)

@@ -157,6 +157,16 @@ def test_a_dead_node_loses_its_pods_on_the_simulated_clock(cluster):
     assert name_of(cluster.pods("chat", "Failed")[0]) == name_of(second)
 
 
+def test_a_full_disk_taints_its_node_until_it_is_cleaned(cluster):
+    def taints():
+        return [each["key"] for each in cluster.get("node node-0")["spec"].get("taints", ())]
+
+    cluster.npu.ok("inject disk-full --node node-0")
+    eventually(lambda: taints() == ["node.kubernetes.io/disk-pressure"])
+    cluster.npu.ok("nodes clean --node node-0")
+    eventually(lambda: not taints())
+
+
 def test_the_clusters_fault_rules_apply(cluster):
     rule = {"EventId": ["80C98006"], "TimeWindow": 600, "Times": 2}
     rules = [rule | {"FaultHandling": "ManuallySeparateNPU"}, rule | {"Times": 0}]

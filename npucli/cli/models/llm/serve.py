@@ -7,10 +7,10 @@ import click
 from msgspec import Struct
 
 from npucli.cli.base import App, command
-from npucli.cli.extras import needing_serve_extra
 from npucli.cli.models.llm import options
 from npucli.cli.models.llm.options import Site
 from npucli.cli.options import Number
+from npucli.host.extras import require_extra
 from npucli.text import plain, ranges
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ def serve(
     from npucli.llm.endpoint.workers import Workers
     from npucli.llm.serving.deployment import Deployment
 
-    with needing_serve_extra("The endpoint"):
-        from npucli.llm.endpoint import service
+    require_extra("serve", "The endpoint")
+    from npucli.llm.endpoint import service
 
     [hardware] = site.hardware.values()
     name = name or click.get_current_context().params["config"]

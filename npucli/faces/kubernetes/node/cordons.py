@@ -7,7 +7,7 @@ from npucli.faces.kubernetes.node.node_object import NODES
 from npucli.faces.kubernetes.objects import NodeObject, Write
 from npucli.faces.kubernetes.setup import TAINT
 from npucli.node.node import Node
-from npucli.server import events
+from npucli.server import cordoning
 from npucli.world.world import World
 
 
@@ -28,11 +28,10 @@ def take(world: World, node: Node, seen: NodeObject | None) -> None:
     is_news = here == checkpoint.is_cordoned or (taint and not seen.spec.unschedulable)
     if there != here and is_news:
         why = f"it has the taint {taint}" if taint else "it was cordoned in Kubernetes"
-        world.touch(node.number).chassis.cordon = why if there else None
         if there:
-            node.record(events.Cordoned(), [], f"cordoned {node.name}: {why}")
+            cordoning.cordon(world.touch(node.number), why)
         else:
-            node.record(events.Uncordoned(), [], f"uncordoned {node.name}")
+            cordoning.uncordon(world.touch(node.number))
     if there == here or is_news:
         checkpoint.is_cordoned = there
 

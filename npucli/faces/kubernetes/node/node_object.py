@@ -22,10 +22,11 @@ GRACE_US = 50 * SECOND
 # The host of an Atlas 800T A2. We give every node this one.
 _HOST = {"cpu": "192", "memory": "1536Gi", "ephemeral-storage": "1Ti", "pods": "110"}
 _KUBELET_VERSION = "v1.34.3-simulated"
+# By its type, a condition's reason without that pressure, and with it.
 _PRESSURES = {
-    "MemoryPressure": "KubeletHasSufficientMemory",
-    "DiskPressure": "KubeletHasNoDiskPressure",
-    "PIDPressure": "KubeletHasSufficientPID",
+    "MemoryPressure": ("KubeletHasSufficientMemory", "KubeletHasInsufficientMemory"),
+    "DiskPressure": ("KubeletHasNoDiskPressure", "KubeletHasDiskPressure"),
+    "PIDPressure": ("KubeletHasSufficientPID", "KubeletHasInsufficientPID"),
 }
 _READY = {"status": "True", "reason": "KubeletReady", "message": "kubelet is posting ready status"}
 
@@ -134,11 +135,16 @@ def _status(
 ) -> Json:
     resource = naming.resource_of(node)
     healthy = sum(chip.is_healthy for chip in chips) * ("device-plugin" not in node.system.stopped)
-    calm = [{"type": kind, "status": "False", "reason": why} for kind, why in _PRESSURES.items()]
+    felt = {"MemoryPressure": node.system.swollen, "DiskPressure": node.system.disk_lacks}
+    pressures = [
+        {"type": kind, "status": str(is_felt), "reason": reasons[is_felt]}
+        for kind, reasons in _PRESSURES.items()
+        for is_felt in [bool(felt.get(kind))]
+    ]
     return {
         "capacity": _HOST | {resource: str(len(chips))},
         "allocatable": _HOST | {resource: str(healthy)},
-        "conditions": [*calm, {"type": "Ready", **ready}],
+        "conditions": [*pressures, {"type": "Ready", **ready}],
         # The API server dials this for logs and exec.
         "addresses": [
             {"type": "InternalIP", "address": endpoint.address},
@@ -148,6 +154,7 @@ def _status(
         "nodeInfo": {
             "architecture": "arm64",
             "operatingSystem": "linux",
+            "kernelVersion": node.system.kernel,
             "osImage": "npucli (simulated)",
             "containerRuntimeVersion": "containerd://simulated",
             "kubeletVersion": _KUBELET_VERSION,

@@ -3,9 +3,9 @@
 import os
 import shutil
 import socket
-from importlib.util import find_spec
 
-from npucli.errors import NotFound, StateError
+from npucli.errors import NotFound
+from npucli.host.extras import require_extra
 
 FOLDER_VARIABLE = "NPU_KUBERNETES_BIN"
 API_SERVER = "kube-apiserver"
@@ -17,18 +17,10 @@ LOOPBACK = "127.0.0.1"
 # Wall time must evict nothing, since nodes are lost on the simulated clock.
 YEAR_S = 365 * 24 * 3600
 
-_LIBRARIES = ("aiohttp", "cryptography", "kubernetes_asyncio")
 # etcd on a port would be open to every local user. These are files in the working folder.
 _CLIENT_SOCKET, _PEER_SOCKET = "unix://client:0", "unix://peer:0"
 # Reserved, so that a Service's address never leads to anything on the user's network.
 _SERVICE_RANGE = "254.96.0.0/16"
-
-
-def require_libraries() -> None:
-    if missing := [name for name in _LIBRARIES if find_spec(name) is None]:
-        message = f"Kubernetes needs Python packages that are not installed: {', '.join(missing)}."
-        hint = "Run `pip install aiohttp cryptography kubernetes-asyncio`: the extra npucli[kube]."
-        raise StateError("missing_extra", message, hint, layer="cli")
 
 
 def find(name: str, folder: str | None = None) -> str | None:
@@ -54,7 +46,7 @@ def require(names: tuple[str, ...], folder: str | None = None) -> dict[str, str]
 
 def for_drills() -> dict[str, str]:
     """The control plane and kubectl, and helm if it is there."""
-    require_libraries()
+    require_extra("kube", "Kubernetes")
     helm = find("helm") or shutil.which("helm")
     return require((*CONTROL_PLANE, "kubectl")) | ({"helm": os.path.abspath(helm)} if helm else {})
 

@@ -1,14 +1,8 @@
-"""What the drill commands share: options, and the debrief in a terminal."""
+"""The debrief of a drill, in a terminal."""
 
 from typing import TYPE_CHECKING
 
-import click
-
-from npucli.catalog.shipped import shipped_names
 from npucli.cli.base import App
-from npucli.cli.options import Number
-from npucli.cli.outputs import Output
-from npucli.host.outputs import Kind
 from npucli.host.writing import write_file
 from npucli.text import plain
 
@@ -18,7 +12,6 @@ if TYPE_CHECKING:
     from npucli.drills.debrief.report import Debrief, ScriptRun
     from npucli.drills.debrief.spread import Spread
 
-SEED = Number(0, 1 << 62)
 _MOST_DEEDS = 40
 _MOST_OUTPUT_LINES = 12
 # By its role in a failure, a node's mark and its style.
@@ -28,14 +21,6 @@ _MARKS = {
     "job": ("!", "yellow"),
     "well": (".", "green"),
 }
-
-html_option = click.option(
-    "--html", type=Output(Kind.DEBRIEF_PAGE), metavar="FILE", help="Write the debrief as a page."
-)
-
-
-def drill_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return [name for name in shipped_names("drills") if name.startswith(typed.lower())]
 
 
 def show_debrief(app: App, result: "Debrief", html: str | None) -> None:
@@ -133,7 +118,7 @@ def _spread(spread: "Spread") -> "list[RenderableType]":
 def _deeds(result: "Debrief") -> "RenderableType":
     from npucli.cli.render import table
     from npucli.cli.styled import Styled
-    from npucli.drills.debrief.report_text import counted, deeds, offset, place
+    from npucli.drills.debrief.report_text import deeds, message, offset, place
 
     done = deeds(result)
     is_team = any(deed.actor for deed in done)
@@ -142,7 +127,7 @@ def _deeds(result: "Debrief") -> "RenderableType":
             offset(deed.offset_s),
             *[deed.actor] * is_team,
             place(deed),
-            Styled((plain(counted(deed)), "dim" if deed.lane == "look" else "")),
+            Styled((plain(message(deed)), "dim" if deed.lane == "look" else "")),
         ]
         for deed in done[:_MOST_DEEDS]
     ]
