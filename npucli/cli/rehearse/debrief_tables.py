@@ -97,7 +97,7 @@ def _spread(spread: "Spread") -> "list[RenderableType]":
     def named(places: list[str]) -> Styled:
         return Styled(*((f"X {p} ", "bold red") if p in spread.faulty else f"{p} " for p in places))
 
-    shared = [*spread.spines, *(place for place in spread.faulty if place.startswith("storage"))]
+    shared = [*spread.spines, *spread.faulty_and_shared]
     rows = []
     for leaf, group in groupby(spread.nodes, lambda node: node.leaf):
         nodes = list(group)

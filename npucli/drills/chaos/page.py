@@ -5,10 +5,10 @@ from pathlib import Path
 from npucli.drills.chaos import plots, report_text
 from npucli.drills.chaos.comparison import Comparison
 from npucli.drills.chaos.report import USES, ChaosReport
-from npucli.host.pages import render_page
+from npucli.drills.pages import rendering
 
 
 def render(result: ChaosReport | Comparison) -> bytes:
     name = "report.html" if isinstance(result, ChaosReport) else "comparison.html"
     template = Path(__file__).with_name(name)
-    return render_page(template, result=result, plots=plots, words=report_text, uses=USES)
+    return rendering.render(template, result=result, plots=plots, words=report_text, uses=USES)

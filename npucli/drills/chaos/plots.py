@@ -1,37 +1,8 @@
 """Where things go in the page's pictures. The templates draw them, as SVG."""
 
-import math
-from collections.abc import Iterable
-
-from msgspec import Struct
-
 from npucli.drills.chaos.comparison import Comparison
 from npucli.drills.chaos.report import ChaosReport
-
-_MOST_TICKS = 6
-
-
-class Scale(Struct, frozen=True):
-    """From values, between round ones, to pixels."""
-
-    ticks: list[float]
-    first_px: float
-    last_px: float
-
-    def at(self, value: float) -> float:
-        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
-        return round(self.first_px + share * (self.last_px - self.first_px), 1)
-
-
-def scale(values: Iterable[float], first_px: float, last_px: float, finest: float = 1e-3) -> Scale:
-    every = list(values)
-    least, most = min(every), max(every)
-    steps = (m * 10.0**power for power in range(-3, 12) for m in (1, 2, 5))
-    step = next(s for s in steps if s >= finest and (most - least) / s < _MOST_TICKS)
-    first, last = math.floor(least / step), math.ceil(most / step)
-    if first == last:
-        first, last = (first - 1, last) if first else (0, 1)
-    return Scale([round(n * step, 3) for n in range(first, last + 1)], first_px, last_px)
+from npucli.drills.pages.scales import Scale
 
 
 def stairs(report: ChaosReport, values: list[float], x: Scale, y: Scale) -> str:

@@ -5,19 +5,14 @@ from pathlib import Path
 from npucli.drills.debrief import cluster_map, plots, report_text
 from npucli.drills.debrief.report import Debrief
 from npucli.drills.grading.criteria import rounded
-from npucli.host.pages import render_page
+from npucli.drills.pages import rendering
 from npucli.units import SECOND
 
 
 def render(result: Debrief) -> bytes:
     template = Path(__file__).with_name("page.html")
-    return render_page(
-        template,
-        result=result,
-        plots=plots,
-        words=report_text,
-        cluster_map=cluster_map.draw,
-        took=_took,
+    return rendering.render(
+        template, result=result, plots=plots, cluster_map=cluster_map, words=report_text, took=_took
     )
 
 

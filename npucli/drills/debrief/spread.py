@@ -41,6 +41,11 @@ class Spread(Struct, frozen=True, kw_only=True):
     nodes: list[NodeTold]
     waves: list[Wave]
 
+    @property
+    def faulty_and_shared(self) -> list[str]:
+        """Those that are drawn beside the spines, and only where they were at fault."""
+        return [place for place in self.faulty if place.startswith(("storage", "pod"))]
+
 
 # When, on which nodes, and what.
 _Step = tuple[int, tuple[int, ...], str]
