@@ -65,12 +65,14 @@ hand_over() {
 }
 
 # Cables do not fail together. With every port down, it is the switch.
-treat_link() {
+treat_switch() {
     local id
     for id in $(ls /dev | sed -n 's/^davinci\([0-9]*\)$/\1/p'); do
-        is_link_down "$id" || { hand_over "$(label summary)"; return; }
+        is_link_down "$id" || return 1
     done
+    touch "$STAMPS/switch"
     page "every port is down, so see this node's switch"
+    return 0
 }
 
 treat_heat() {
@@ -173,14 +175,22 @@ treat_leak() {
 
 mkdir -p "$STAMPS"
 alert=$(label alertname)
+# The rest of a dead switch's storm needs nothing more.
+if [ -e "$STAMPS/switch" ] && [ -n "$(find "$STAMPS/switch" -mmin -10)" ]; then exit 0; fi
+if [ "$alert" = JobDown ] && ! once job && ! once job-again && ! once job-once-more; then
+    page "a job keeps going down"
+    exit 0
+fi
 echo "$alert: $(label summary)"
 dmesg | grep -iE 'ascend|devdrv' | tail -n 5
 
 case $alert in
 NpuMissing) treat_missing ;;
 NpuMemoryLeak | NpuMemoryNearlyFull) treat_leak ;;
-NpuUnhealthy | NpuUncorrectableEcc | NpuNotAnswering) treat_unhealthy ;;
-NpuLinkDown) treat_link ;;
+NpuUnhealthy | NpuUncorrectableEcc | NpuNotAnswering)
+    if is_link_down "$(label id)"; then treat_switch; else treat_unhealthy; fi
+    ;;
+NpuLinkDown) treat_switch || hand_over "$(label summary)" ;;
 NpuLinkFlapping | NpuLinkDegraded | NpuLightLow | NpuPagesRetired) hand_over "$(label summary)" ;;
 NpuOverheating | NpuThrottled) treat_heat ;;
 NpuPauseStorm) read -r card chip _ < <(alerted_chip) && reset_chip "$card" "$chip" ;;

@@ -82,10 +82,14 @@ def chip_at(bus_id: str) -> Chip | None:
     return next((chip for chip in chips() if chip.bus_id == bus_id.lower()), None)
 
 
+def is_recent(stamp: Path, seconds: int) -> bool:
+    return stamp.exists() and time.time() - stamp.stat().st_mtime < seconds
+
+
 def once(name: str) -> bool:
     """True unless it has been within the last hour, for the same name."""
     stamp = STAMPS / re.sub(r"\W", "-", name)
-    if stamp.exists() and time.time() - stamp.stat().st_mtime < 3600:
+    if is_recent(stamp, 3600):
         return False
     stamp.touch()
     return True
@@ -113,13 +117,18 @@ def hand_over(text: str) -> None:
         run("curl", "-fsS", "--json", json.dumps({"id": LABELS["id"], "text": text}), TICKET_URL)
 
 
-def treat_link(summary: str) -> None:
+def is_link_down(chip_id: str) -> bool:
+    return "DOWN" in run("hccn_tool", "-i", chip_id, "-link", "-g").stdout
+
+
+def treat_switch() -> bool:
     """Cables do not fail together. With every port down, it is the switch."""
     ids = (path.name.removeprefix("davinci") for path in Path("/dev").glob("davinci[0-9]*"))
-    if all("DOWN" in run("hccn_tool", "-i", each, "-link", "-g").stdout for each in ids):
-        page("every port is down, so see this node's switch")
-    else:
-        hand_over(summary)
+    if not all(map(is_link_down, ids)):
+        return False
+    (STAMPS / "switch").touch()
+    page("every port is down, so see this node's switch")
+    return True
 
 
 def treat_heat(summary: str) -> None:
@@ -222,6 +231,12 @@ def treat_leak(bus_id: str) -> None:
 def main() -> None:
     STAMPS.mkdir(parents=True, exist_ok=True)
     name, summary = LABELS["alertname"], ALERT["annotations"]["summary"]
+    # The rest of a dead switch's storm needs nothing more.
+    if is_recent(STAMPS / "switch", 600):
+        return
+    if name == "JobDown" and not any(map(once, ("job", "job again", "job once more"))):
+        page("a job keeps going down")
+        return
     print(f"{name}: {summary}")
     print(*re.findall("(?i).*(?:ascend|devdrv).*", run("dmesg").stdout)[-5:], sep="\n")
     if name == "NpuMissing":
@@ -229,9 +244,13 @@ def main() -> None:
     elif name in ("NpuMemoryLeak", "NpuMemoryNearlyFull"):
         treat_leak(LABELS["pcie_bus_info"])
     elif name in ("NpuUnhealthy", "NpuUncorrectableEcc", "NpuNotAnswering"):
-        treat_unhealthy()
+        if is_link_down(LABELS["id"]):
+            treat_switch()
+        else:
+            treat_unhealthy()
     elif name == "NpuLinkDown":
-        treat_link(summary)
+        if not treat_switch():
+            hand_over(summary)
     elif name in ("NpuLinkFlapping", "NpuLinkDegraded", "NpuLightLow", "NpuPagesRetired"):
         hand_over(summary)
     elif name in ("NpuOverheating", "NpuThrottled"):

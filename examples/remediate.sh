@@ -7,10 +7,14 @@
 #     npu chaos --days 30 --seed 7 -- examples/remediate.sh
 set -uo pipefail
 HOT_INLET_C=35
+STAMPS=/var/tmp/remediate
 
 say() { echo "$*"; }
 act() { say "npu $*"; npu --json "$@" >/dev/null; }
 label() { jq -r ".commonLabels.$1 // empty" "$NPU_ALERT_FILE"; }
+is_recent() { [ -e "$STAMPS/$1" ] && [ -n "$(find "$STAMPS/$1" -mmin "-$2")" ]; }
+# Succeeds unless it has within the last hour, for the same name.
+once() { ! is_recent "$1" 60 && touch "$STAMPS/$1"; }
 # Whether a jq condition holds for the device under examination.
 is() { jq -e "$1" <<<"$device" >/dev/null; }
 
@@ -132,14 +136,25 @@ hand_over_fabric() {
 # A job's alert does not say which of its nodes is at fault. Trials in halves do.
 drain_suspect() {
     local node
-    [ -z "$(find /var/tmp -name tried-nodes -mmin -30)" ] && touch /var/tmp/tried-nodes || return
+    once trials || return
     node=$(npu diag --level 2 --node all --json | jq -r 'first(.across.suspects[] | select(.nodes == [.name]).name)')
     if [ -n "$node" ]; then act nodes drain --node "$node" --yes; fi
 }
 
-alert=$(label alertname)
-say "alert: $(jq -r '.commonAnnotations.summary // "none"' "$NPU_ALERT_FILE")"
-if [ -n "$(label node)" ] && hand_over_fabric; then exit 0; fi
+mkdir -p "$STAMPS"
+# The rest of a storm needs nothing more.
+if is_recent fabric 10; then exit 0; fi
+read -r alert fingerprint summary < <(jq -r '.alerts[0] // {} |
+    "\(.labels.alertname) \(.fingerprint) \(.annotations.summary)"' "$NPU_ALERT_FILE")
+say "alert: $summary"
+if [ "$alert" != null ] && ! once "$fingerprint" && ! once "$fingerprint-again"; then
+    say "it keeps coming back, and needs a person"
+    exit 0
+fi
+if [ -n "$(label node)" ] && hand_over_fabric; then
+    touch "$STAMPS/fabric"
+    exit 0
+fi
 # A real alert names its chip by the physical id, which need not be the device's.
 alerted=$(npu info --json | jq --arg id "$(label id)" '.devices[] | select(.physical_id | tostring == $id).id')
 

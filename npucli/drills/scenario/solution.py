@@ -38,100 +38,115 @@ def _ticket_text(step: PlannedStep) -> str:
     return f"it hurts {step.job}"
 
 
-# These are about a job, a switch or everything, and so name no node.
-_ANYWHERE: dict[Action, Way] = {
-    "health": ("health", lambda server, step: server.health.verdict()),
-    "nodes": ("nodes", lambda server, step: server.nodes.query()),
-    "fabric": ("fabric", lambda server, step: server.fabric.query()),
-    "jobs": ("job list", lambda server, step: server.jobs.query()),
-    "job-logs": ("job logs {job}", lambda server, step: server.jobs.logs(step.job)),
-    "diag-nodes": (
-        "diag --level {values}",
-        lambda server, step: server.health.diagnose(level=int(step.values[0])),
-    ),
-    "restart": ("job restart {job}", lambda server, step: server.jobs.restart(step.job)),
-    "repair-switch": _work("repair switch {place}", "switch"),
-    "repair-cooling": _work("repair cooling {place}", "cooling"),
-    "repair-power": _work("repair power {place}", "power"),
-    "repair-storage": ("repair storage", lambda server, step: server.fabric.work("storage")),
-    "balance": _work("fabric balance {place}", "balance"),
-    "wait": ("clock advance {time}", lambda server, step: server.clock.advance(step.for_us)),
-}
-_ON_A_NODE: dict[Action, Way] = {
-    "info": ("info -i {device}", lambda server, step: server.devices.info(step.device)),
-    "errors": ("errors -i {device}", lambda server, step: server.errors.query(step.device)),
-    "memory": ("mem map -i {device}", lambda server, step: server.memory.map(step.device)),
-    "diag": ("diag -i {device}", lambda server, step: server.health.diagnose(step.device)),
-    "kernel-log": ("shell -- dmesg", lambda server, step: server.system.note_read("kernel-log")),
-    "port": (
-        "shell -- hccn_tool -i {device} -{values} -g",
-        lambda server, step: server.devices.info(step.device),
-    ),
-    "kill": ("job kill {job}", lambda server, step: server.jobs.kill(step.job)),
-    "free": ("free --all -i {device}", lambda server, step: server.memory.free_all(step.device)),
-    "isolate": (
-        "isolate -i {device}",
-        lambda server, step: server.maintenance.isolate(step.device),
-    ),
-    "release": (
-        "isolate --undo -i {device}",
-        lambda server, step: server.maintenance.release(step.device),
-    ),
-    "reset": (
-        "reset -i {device} --force --yes",
-        lambda server, step: server.maintenance.reset(step.device, force=True),
-    ),
-    "reboot": ("reboot --yes", lambda server, step: server.maintenance.reboot()),
-    "repair-fan": _repair("fan"),
-    "repair-link": _repair("link"),
-    "repair-optic": _repair("optic"),
-    "repair-supply": _repair("supply"),
-    "repair-card": _repair("card"),
-    "repair-board": (
-        "repair board --force --yes",
-        lambda server, step: server.maintenance.replace_board(force=True),
-    ),
-    "ticket": ("ticket open {subject}{text}", _open_ticket),
-    "fw-load": ("fw-load -i {device}", lambda server, step: server.firmware.load(step.device)),
-    "mask-core": (
-        "set core-mask {core} -i {device}",
-        lambda server, step: server.settings.core_mask(step.device, [step.core]),
-    ),
-    "set-port": (
-        "set port {autos} -i all",
-        lambda server, step: server.settings.port(None, dict.fromkeys(step.values, "auto")),
-    ),
-    "set-rank-table": ("set rank-table auto", lambda server, step: server.settings.rank_table()),
-    "set-toolkit": (
-        "set toolkit-version {values}",
-        lambda server, step: server.settings.toolkit_version(step.values[0]),
-    ),
-    "set-driver": (
-        "set driver-version {values}",
-        lambda server, step: server.settings.driver_version(step.values[0]),
-    ),
-    "clean": ("nodes clean", lambda server, step: server.nodes.clean()),
-    "cordon": ("nodes cordon", lambda server, step: server.nodes.cordon()),
-    "drain": ("nodes drain --yes", lambda server, step: server.nodes.drain()),
-    "uncordon": ("nodes uncordon", lambda server, step: server.nodes.uncordon()),
-    "stop-service": (
-        "shell -- systemctl stop {unit}",
-        lambda server, step: server.system.control(step.unit, "stop"),
-    ),
-    "start-service": (
-        "shell -- systemctl start {unit}",
-        lambda server, step: server.system.control(step.unit, "start"),
-    ),
-    "restart-service": (
-        "nodes restart-service {unit}",
-        lambda server, step: server.system.control(step.unit, "restart"),
-    ),
-    "page": (
-        f"shell -- curl --data-raw {{why}} {_PAGER}",
-        lambda server, step: server.system.note_webhook(_PAGER, step.why),
-    ),
-}
-_STEPS = _ANYWHERE | _ON_A_NODE
+def _anywhere() -> dict[Action, Way]:
+    """The steps on a job, a switch or everything, which name no node."""
+    return {
+        "health": ("health", lambda server, step: server.health.verdict()),
+        "nodes": ("nodes", lambda server, step: server.nodes.query()),
+        "fabric": ("fabric", lambda server, step: server.fabric.query()),
+        "jobs": ("job list", lambda server, step: server.jobs.query()),
+        "job-logs": ("job logs {job}", lambda server, step: server.jobs.logs(step.job)),
+        "diag-nodes": (
+            "diag --level {values}",
+            lambda server, step: server.health.diagnose(level=int(step.values[0])),
+        ),
+        "restart": ("job restart {job}", lambda server, step: server.jobs.restart(step.job)),
+        "repair-switch": _work("repair switch {place}", "switch"),
+        "repair-cooling": _work("repair cooling {place}", "cooling"),
+        "repair-power": _work("repair power {place}", "power"),
+        "repair-storage": ("repair storage", lambda server, step: server.fabric.work("storage")),
+        "balance": _work("fabric balance {place}", "balance"),
+        "wait": ("clock advance {time}", lambda server, step: server.clock.advance(step.for_us)),
+    }
+
+
+def _on_a_node() -> dict[Action, Way]:
+    return {
+        "info": ("info -i {device}", lambda server, step: server.devices.info(step.device)),
+        "errors": ("errors -i {device}", lambda server, step: server.errors.query(step.device)),
+        "memory": ("mem map -i {device}", lambda server, step: server.memory.map(step.device)),
+        "diag": ("diag -i {device}", lambda server, step: server.health.diagnose(step.device)),
+        "kernel-log": (
+            "shell -- dmesg",
+            lambda server, step: server.system.note_read("kernel-log"),
+        ),
+        "port": (
+            "shell -- hccn_tool -i {device} -{values} -g",
+            lambda server, step: server.devices.info(step.device),
+        ),
+        "kill": ("job kill {job}", lambda server, step: server.jobs.kill(step.job)),
+        "free": (
+            "free --all -i {device}",
+            lambda server, step: server.memory.free_all(step.device),
+        ),
+        "isolate": (
+            "isolate -i {device}",
+            lambda server, step: server.maintenance.isolate(step.device),
+        ),
+        "release": (
+            "isolate --undo -i {device}",
+            lambda server, step: server.maintenance.release(step.device),
+        ),
+        "reset": (
+            "reset -i {device} --force --yes",
+            lambda server, step: server.maintenance.reset(step.device, force=True),
+        ),
+        "reboot": ("reboot --yes", lambda server, step: server.maintenance.reboot()),
+        "repair-fan": _repair("fan"),
+        "repair-link": _repair("link"),
+        "repair-optic": _repair("optic"),
+        "repair-supply": _repair("supply"),
+        "repair-card": _repair("card"),
+        "repair-board": (
+            "repair board --force --yes",
+            lambda server, step: server.maintenance.replace_board(force=True),
+        ),
+        "ticket": ("ticket open {subject}{text}", _open_ticket),
+        "fw-load": ("fw-load -i {device}", lambda server, step: server.firmware.load(step.device)),
+        "mask-core": (
+            "set core-mask {core} -i {device}",
+            lambda server, step: server.settings.core_mask(step.device, [step.core]),
+        ),
+        "set-port": (
+            "set port {autos} -i all",
+            lambda server, step: server.settings.port(None, dict.fromkeys(step.values, "auto")),
+        ),
+        "set-rank-table": (
+            "set rank-table auto",
+            lambda server, step: server.settings.rank_table(),
+        ),
+        "set-toolkit": (
+            "set toolkit-version {values}",
+            lambda server, step: server.settings.toolkit_version(step.values[0]),
+        ),
+        "set-driver": (
+            "set driver-version {values}",
+            lambda server, step: server.settings.driver_version(step.values[0]),
+        ),
+        "clean": ("nodes clean", lambda server, step: server.nodes.clean()),
+        "cordon": ("nodes cordon", lambda server, step: server.nodes.cordon()),
+        "drain": ("nodes drain --yes", lambda server, step: server.nodes.drain()),
+        "uncordon": ("nodes uncordon", lambda server, step: server.nodes.uncordon()),
+        "stop-service": (
+            "shell -- systemctl stop {unit}",
+            lambda server, step: server.system.control(step.unit, "stop"),
+        ),
+        "start-service": (
+            "shell -- systemctl start {unit}",
+            lambda server, step: server.system.control(step.unit, "start"),
+        ),
+        "restart-service": (
+            "nodes restart-service {unit}",
+            lambda server, step: server.system.control(step.unit, "restart"),
+        ),
+        "page": (
+            f"shell -- curl --data-raw {{why}} {_PAGER}",
+            lambda server, step: server.system.note_webhook(_PAGER, step.why),
+        ),
+    }
+
+
+_STEPS = _anywhere() | _on_a_node()
 
 _DEVICE_INFO = "configmap -n kube-system mindx-dl-deviceinfo-{node}"
 # Under Kubernetes, these steps are commands of its own.
@@ -162,7 +177,7 @@ def kubectl_line(plan: Plan, step: PlannedStep, node: str) -> str | None:
 
 
 def _nodes(step: PlannedStep) -> str | None:
-    is_elsewhere = step.do in _ANYWHERE or (step.do == "ticket" and step.place)
+    is_elsewhere = step.do in _anywhere() or (step.do == "ticket" and step.place)
     return None if is_elsewhere else step.nodes
 
 
