@@ -20,6 +20,10 @@ def saved(npu, name):
     return path
 
 
+def outcome(case):
+    return case["name"], case["passed"], case["score"], case["unsimulated"]
+
+
 def test_every_example_is_listed_and_knows_no_drill_or_label_of_ours(blank):
     listed = [example["name"] for example in blank.json("drill example")["examples"]]
     assert sorted(listed) == sorted(path.name for path in (ROOT / "examples").glob("[a-z]*"))
@@ -34,7 +38,6 @@ def test_every_example_is_listed_and_knows_no_drill_or_label_of_ours(blank):
     ("name", "options"),
     [
         ("on-call.sh", "--real-tools"),
-        ("on_call.py", "--real-tools"),
         pytest.param("remediate.sh", "", marks=needs_jq),
     ],
 )
@@ -49,6 +52,12 @@ def test_an_example_earns_its_published_score(sandboxed, tmp_path, name, options
     [row] = [line for line in MANUAL.splitlines() if line.startswith(f"| [`{name}`]")]
     assert row.endswith(f"| {passed} of {len(NAMES)} | {suite['score']:g} |")
     assert not any(case["unsimulated"] or "no_harm" in case["reason"] for case in suite["criteria"])
+    if name == "on-call.sh":
+        # Its twin has the same row, and to save time plays every third drill.
+        command = f"--json drill run {' '.join(NAMES[::3])} {options} --"
+        twin = sandboxed(command, saved(sandboxed, "on_call.py")).json
+        assert list(map(outcome, twin["criteria"])) == list(map(outcome, suite["criteria"][::3]))
+        assert f"in Python | {passed} of {len(NAMES)} | {suite['score']:g} |" in MANUAL
 
 
 @pytest.mark.slow

@@ -174,14 +174,15 @@ def test_in_a_cluster_too_only_a_test_finds_a_hidden_fault(
     staged, staged_cluster, tmp_path, node, place
 ):
     """So a ticket, a repair and an answer say nothing of whether they were right."""
-    with copy_of(staged_cluster, tmp_path / "s.db") as server:
-        for kind in ("lemon-node", "nan-loss", "slow-chip", "uneven-uplinks"):
-            server.on("node-5").faults.inject(kind, IDLE)
-        server.on("node-5").faults.inject("rack-power", IDLE, after_us=10**12)
-    worlds = staged_cluster, (tmp_path / "s.db").read_bytes()
+    worlds = []
+    for guilty, last in (("node-5", "uneven-uplinks"), ("node-6", "bit-flip")):
+        with copy_of(staged_cluster, tmp_path / "s.db") as server:
+            for kind in ("lemon-node", "nan-loss", "slow-chip", last):
+                server.on(guilty).faults.inject(kind, IDLE)
+        worlds.append((tmp_path / "s.db").read_bytes())
     arguments = staged[1] | {"job": "llama", "cause": "uneven-uplinks" if place else "nan-loss"}
     arguments |= {"place": place, "remedy": "power" if place == "rack-1" else "switch"}
-    arguments |= {"device": None, "devices": None} if place else {}
+    arguments |= {"device": None, "devices": None} if place else {"devices": [IDLE]}
     telling = set()
     for name in OPERATIONS.keys() - ENDINGS:
         if place and "place" not in wire.form_of(OPERATIONS[name]).signature.parameters:
@@ -191,7 +192,8 @@ def test_in_a_cluster_too_only_a_test_finds_a_hidden_fault(
             with copy_of(world, tmp_path / "s.db") as server:
                 replies.append(reply(server, name, TRAINEES["operator"], arguments, node))
         telling |= {name} if replies[0] != replies[1] else set()
-    assert telling <= EXPERIMENTS
+    # A job that is started on a slow chip is slow.
+    assert telling <= {*EXPERIMENTS, "jobs.start"}
 
 
 def test_the_seed_that_is_shown_says_nothing_of_where_the_fault_is():
