@@ -9,7 +9,12 @@ import torch
 
 from npucli.catalog.pytorch import load_rules
 from npucli.faces.torch import failures, native
-from npucli.faces.torch.host_kernels import STAND_INS, in_float32, with_numbers_wrapped
+from npucli.faces.torch.host_kernels import (
+    STAND_INS,
+    in_float32,
+    with_long_targets,
+    with_numbers_wrapped,
+)
 from npucli.faces.torch.kernel import Operator
 from npucli.faces.torch.native import hidden
 
@@ -45,6 +50,8 @@ def operator_of(overload: torch._ops.OpOverload) -> Operator:
     if "convolution" in name and not schema.is_mutable:
         # The cube sums halves in float32, and most CPUs are far quicker that way too.
         compute = partial(in_float32, compute)
+    if name.startswith("nll_loss"):
+        compute = partial(with_long_targets, compute)
     places = [place for place, each in enumerate(arguments) if str(each.type) == "Tensor"]
     if places[1:] and not torch._C._should_allow_numbers_as_tensors(schema.name[len(space) + 2 :]):
         compute = partial(with_numbers_wrapped, compute, frozenset(places))

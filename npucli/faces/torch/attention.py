@@ -126,7 +126,13 @@ def npu_fusion_attention(
     sparse_mode: int = 0,
     gen_mask_parallel: bool = True,
     sync: bool = False,
+    softmax_layout: str = "",
+    sink: Tensor | None = None,
 ) -> tuple[Any, ...]:
+    if softmax_layout or any(each is not None for each in (padding_mask, prefix, sink)):
+        raise NotImplementedError(
+            "padding_mask, prefix, softmax_layout or sink is not simulated."
+        )
     layout = input_layout.upper()
     _require_layout(layout, "BSH", "SBH", "BSND", "BNSD", "TND")
     options = pse, keep_prob, scale, sparse_mode, (pre_tockens, next_tockens)

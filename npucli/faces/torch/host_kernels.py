@@ -37,6 +37,11 @@ def in_float32(compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return _cast(found, torch.float32, half)
 
 
+def with_long_targets(compute: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A device takes classes as int32 too, and ported scripts cast them so for speed."""
+    return compute(*_cast(args, torch.int32, torch.int64), **kwargs)
+
+
 def _cast(value: Any, source: torch.dtype, target: torch.dtype) -> Any:
     return tree_map_only(Tensor, lambda t: t.to(target) if t.dtype is source else t, value)
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -224,6 +224,15 @@ def _memory(kernels: Sequence[Launched]) -> Iterator[MemorySample]:
         )
 
 
+def _once_each(stalls: Iterable[Stall]) -> tuple[Stall, ...]:
+    """Ranks run the same lines. Each line is told of the rank that lost most time there."""
+    worst: dict[tuple[str, str | None], Stall] = {}
+    for stall in stalls:
+        known = worst.setdefault(key := (stall.operator, stall.source), stall)
+        worst[key] = max(known, stall, key=lambda each: (each.needless, each.time_ms, each.count))
+    return tuple(worst.values())
+
+
 def combined(profiles: Sequence[Profile]) -> Profile:
     """The profiles of single devices as one with a rank for each. Phases are the slowest's."""
     profiles = sorted(profiles, key=lambda profile: profile.ranks[0].device or 0)
@@ -248,7 +257,7 @@ def combined(profiles: Sequence[Profile]) -> Profile:
             slowest.script,
             peak_reserved_bytes=max(script.peak_reserved_bytes for script in scripts),
             memory=tuple(replace(at, rank=n) for n, s in enumerate(scripts) for at in s.memory),
-            fallbacks=tuple(chain(script.fallbacks for script in scripts)),
-            synchronizations=tuple(chain(script.synchronizations for script in scripts)),
+            fallbacks=_once_each(chain(script.fallbacks for script in scripts)),
+            synchronizations=_once_each(chain(script.synchronizations for script in scripts)),
         ),
     )

@@ -31,6 +31,16 @@ def each_optimizer(torch, device):
 
 
 @recipe
+def classes_as_int32(torch, device):
+    """Only a device takes them, as Ascend's porting guide has scripts give them."""
+    for shape in (6,), (2, 3, 3):
+        x = torch.randn(shape[0], 4, *shape[1:]).to(device).requires_grad_()
+        target = torch.randint(4, shape).to(device, torch.int64 if x.is_cpu else torch.int32)
+        (loss := torch.nn.functional.cross_entropy(x, target, label_smoothing=0.1)).backward()
+        yield from (loss, x.grad)
+
+
+@recipe
 def packed_sequences(torch, device):
     rnn = torch.nn.utils.rnn
     for kind in (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN):

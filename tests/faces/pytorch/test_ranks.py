@@ -26,6 +26,8 @@ def test_collectives_give_their_values_and_their_times(command, torch, tmp_path,
     monkeypatch.chdir(tmp_path)
     report = command.json("run -i 2,5", SCRIPTS / "collectives.py")
     assert [rank["device"] for rank in report["ranks"]] == [2, 5]
+    waits = [(each["operator"], each["source"]) for each in report["script"]["synchronizations"]]
+    assert len(waits) == len(set(waits)) > 0
     first, second = (
         [
             (op["type"], op["start_ms"])
