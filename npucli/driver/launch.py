@@ -14,13 +14,17 @@ class Effect(Struct, frozen=True):
     # them itself in `contexts.pass_through`.
     is_sealed: bool = False
 
+    @property
+    def may_change_results(self) -> bool:
+        return bool(self.is_sealed or self._bad_cores or self._bad_cells)
+
     def apply(self, result: memoryview, item_bytes: int, cores: Sequence[int]) -> None:
         """Pass a result through the hardware, in place.
 
         `result` holds little-endian floats as bytes; `cores` computed equal, consecutive shares.
         """
         assert not self.is_sealed, "only the server can apply a sealed effect"
-        if not self._bad_cores and not self._bad_cells:
+        if not self.may_change_results:
             return
         items = len(result) // item_bytes
         wrong = [items * n // (self._bad_cells + 1) for n in range(1, self._bad_cells + 1)]

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from msgspec import Struct
 
@@ -20,6 +20,11 @@ MOST_READ_BYTES = 64 * MIB
 def not_simulated(what: str = "", hint: str = "--shims can put your own in its place.") -> BadInput:
     """For what a real node would do and ours does not. `what` is a part of the command, or all."""
     return BadInput("not_simulated", f"{what or 'This command'} is not simulated.", hint)
+
+
+def missing_attribute(namespace: str, name: str) -> NoReturn:
+    """The `__getattr__` of a module or a class that stands in for a real one."""
+    raise AttributeError(f"{namespace}.{name} is not simulated, or does not exist.")
 
 
 class Console:

@@ -167,8 +167,9 @@ class Engine:
             if self.overflow is None and not moved and may_overflow(kernel, tensor):
                 self.overflow = in_kernel(kernel, partial(self.operands, kernel), tensor, values)
             self.arena.write(tensor, values, rounded=moved)
-            floating = tensor.dtype.kind == "f" or is_half(tensor.dtype)
-            if launch is not None and unit in ("cube", "vector") and floating:
+            if launch is None or not launch.effect.may_change_results:
+                continue
+            if unit in ("cube", "vector") and (tensor.dtype.kind == "f" or is_half(tensor.dtype)):
                 stored = np.ascontiguousarray(self.arena.read(tensor))
                 launch.effect.apply(
                     stored.reshape(-1).view(np.uint8).data, stored.itemsize, launch.cores

@@ -62,6 +62,8 @@ def _run(given: Arguments) -> None:
         raise not_simulated("More than one --device")
     if "--model" not in given or given.operands or form not in _SUFFIXES:
         raise _bad("Give --model FILE.om, and for --outfmt BIN, NPY or TXT.")
+    if given.get("--pure_data_type", "zero") not in ("zero", "random"):
+        raise _bad("--pure_data_type is zero or random.")
     is_debug = given.get("--debug").lower() in ("1", "true")
     session = InferSession(device, given.get("--model"), debug=is_debug)
     mode, shapes = _shapes(given, session.get_inputs())

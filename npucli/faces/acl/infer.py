@@ -15,6 +15,7 @@ from npucli.faces.acl import codes, session
 from npucli.faces.acl.base import read_settings
 from npucli.faces.acl.descriptions import entries_of
 from npucli.faces.acl.models import Model, read_model
+from npucli.faces.console import missing_attribute
 from npucli.ops.tensors import Array, Shape
 
 _MODES = {
@@ -210,4 +211,4 @@ class InferSession:
                 raise codes.misuse(codes.GE_FAILURE, message, "Raise custom_sizes.")
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"InferSession.{name} is not simulated, or does not exist.")
+        missing_attribute("InferSession", name)

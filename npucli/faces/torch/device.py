@@ -12,8 +12,6 @@ from npucli.runtime.context import Context
 from npucli.server import Server
 from npucli.server.operations.devices import MemoryInfo
 
-_NO_EFFECT = Effect()
-
 
 class _DryContext(Context):
     """It has a device's conditions as they are now, and holds nothing on the server."""
@@ -66,7 +64,7 @@ class Device:
         launch = self.context.launch()
         if self.timeline.adapt(launch):
             self.known.clear()
-        self.effect = None if launch.effect == _NO_EFFECT else launch.effect
+        self.effect = launch.effect if launch.effect.may_change_results else None
 
     def allocate(self, size_bytes: int) -> Block:
         try:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from npucli.faces.console import missing_attribute
 from npucli.faces.torch import backend, fused, npu, outcome, profiler, session
 
 # The first symbol that is missed depends on the pair. This one is from sgl-project/sglang 28628.
@@ -25,7 +26,7 @@ class _Fused(torch.optim.Optimizer):
 
 def _module(name: str, **members: Any) -> ModuleType:
     module = ModuleType(f"torch_npu.{name}")
-    vars(module).update(members, __getattr__=partial(_missing, module.__name__))
+    vars(module).update(members, __getattr__=partial(missing_attribute, module.__name__))
     return module
 
 
@@ -53,7 +54,7 @@ def fill(package: ModuleType) -> None:
         ),
     }
     vars(package).update(parts, **fused.OPERATORS, __version__=stack.torch_npu)
-    vars(package).update(__getattr__=partial(_missing, "torch_npu"))
+    vars(package).update(__getattr__=partial(missing_attribute, "torch_npu"))
     sys.modules.update({f"torch_npu.{name}": part for name, part in parts.items()})
     for name in ("amp", "memory", "random", "streams", "utils"):
         for parent in ("torch", "torch_npu"):
@@ -62,7 +63,3 @@ def fill(package: ModuleType) -> None:
     for name in ("autocast_mode", "grad_scaler"):
         setattr(npu.amp, name, npu.amp)
         sys.modules[f"torch_npu.npu.amp.{name}"] = npu.amp
-
-
-def _missing(module: str, name: str) -> Any:
-    raise AttributeError(f"{module}.{name} is not simulated, or does not exist.")

@@ -35,7 +35,7 @@ def _operand_shapes(call: Call, second: int) -> tuple[Shape, Shape]:
         (*shape[:-2], shape[-1], shape[-2]) if flip and len(shape) > 1 else shape
         for shape, flip in zip((call[0].shape, call[second].shape), _transposes(call), strict=True)
     )
-    require(a and b, "The operands must have at least one axis", f"{call[0]} and {call[second]}")
+    require(a and b, "The operands must have at least one axis", "a scalar")
     inner = b[-2] if len(b) > 1 else b[0]
     require(a[-1] == inner, "The inner sizes must be equal", f"{list(a)} times {list(b)}")
     return a, b

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from npucli.faces.console import missing_attribute
 from npucli.faces.torch import generators
 from npucli.faces.torch.npu import amp, devices, memory, random, streams
 from npucli.faces.torch.npu.devices import (
@@ -127,4 +128,4 @@ def __getattr__(name: str) -> Any:
         return is_initialized()
     if name == "default_generators":
         return tuple(map(generators.of_device, range(device_count())))
-    raise AttributeError(f"torch.npu.{name} is not simulated, or does not exist.")
+    return missing_attribute("torch.npu", name)
