@@ -6,9 +6,11 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
+import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from npucli.llm.endpoint.protocol import Ask
 from tests.llm.configs import LLAMA_8B, SHALLOW
 from tests.support import eventually
 
@@ -162,3 +164,8 @@ def test_aiperf_measures_what_was_predicted_and_sees_a_hot_chip(npu, config, tmp
     assert throughput == pytest.approx(predicted["output_tokens_per_s"], rel=0.1)
     assert hot["inter_token_latency"]["avg"] > 1.1 * token_ms
     assert hot["time_to_first_token"]["avg"] > 1.5 * first_ms
+
+
+@pytest.mark.parametrize("prompt", [[7, 8, 9], [[7, 8, 9]], "a b c", ["a b c"]])
+def test_a_prompt_may_come_in_each_of_openais_forms(prompt):
+    assert len(msgspec.convert({"prompt": prompt}, Ask).tokens(is_chat=False)) == 3

@@ -130,9 +130,7 @@ def npu_fusion_attention(
     sink: Tensor | None = None,
 ) -> tuple[Any, ...]:
     if softmax_layout or any(each is not None for each in (padding_mask, prefix, sink)):
-        raise NotImplementedError(
-            "padding_mask, prefix, softmax_layout or sink is not simulated."
-        )
+        raise NotImplementedError("padding_mask, prefix, softmax_layout or sink is not simulated.")
     layout = input_layout.upper()
     _require_layout(layout, "BSH", "SBH", "BSND", "BNSD", "TND")
     options = pse, keep_prob, scale, sparse_mode, (pre_tockens, next_tockens)

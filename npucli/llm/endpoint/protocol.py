@@ -38,7 +38,7 @@ class Ask(Struct):
     """Fields that only steer which words come, such as `temperature`, are passed over."""
 
     model: str | None = None
-    prompt: str | list[int | str] | None = None
+    prompt: str | list[int | str | list[int]] | None = None
     messages: list[Message] | None = None
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
@@ -54,12 +54,12 @@ class Ask(Struct):
             raise ValueError("n, echo and logprobs are not simulated.")
         if is_chat:
             return [token for message in self.messages or () for token in _tokens_of(message)]
-        prompt = [self.prompt or ""] if not isinstance(self.prompt, list) else self.prompt
+        prompt = self.prompt if isinstance(self.prompt, list) else [self.prompt or ""]
         if all(isinstance(each, int) for each in prompt):
-            return prompt
+            return [each for each in prompt if isinstance(each, int)]
         if len(prompt) > 1:
             raise ValueError("Several prompts in one request are not simulated.")
-        return _TOKEN.findall(str(prompt[0]))
+        return prompt[0] if isinstance(prompt[0], list) else _TOKEN.findall(str(prompt[0]))
 
 
 def _tokens_of(message: Message) -> list[str]:
