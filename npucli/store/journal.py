@@ -100,6 +100,12 @@ class Journal:
             self._last = int(self._connection.execute(query).fetchone()[0])
         return self._last
 
+    def hidden_numbers(self) -> list[int]:
+        rows = self._connection.execute(
+            "SELECT number FROM journal WHERE kind = 'cause' ORDER BY 1"
+        )
+        return [number for (number,) in rows] + [r[0] for r in self._unsaved if r[2] == "cause"]
+
     def first_time_us(self) -> int:
         """Of the oldest entry that is kept."""
         query = "SELECT time_us FROM journal ORDER BY number LIMIT 1"

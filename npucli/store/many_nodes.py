@@ -60,7 +60,8 @@ CREATE INDEX owners ON blocks (owner) WHERE owner IS NOT NULL;
 CREATE INDEX on_chip ON blocks (node, device, on_chip_priority, handle)
     WHERE on_chip_priority IS NOT NULL;
 ALTER TABLE journal ADD COLUMN node INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX node_logs ON journal (node)
+CREATE INDEX node_logs ON journal (node);
+CREATE INDEX hidden ON journal (number) WHERE kind = 'cause'
 """
 
 

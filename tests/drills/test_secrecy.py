@@ -243,3 +243,16 @@ def test_a_lease_from_before_the_drill_is_still_renewed(daemon):
         server.leases.hold("key", ttl_s=1e-6)
         daemon.ok("drill abort")
         assert server.memory.buffers(0).buffers == []
+
+
+def test_no_gap_in_the_log_shows_that_a_ticket_or_a_remedy_met_a_hidden_cause(npu):
+    npu.ok("drill start silent-corruption --virtual")
+    npu.ok("ticket open something")
+    npu.ok("repair card -i all --force --yes")
+    entries = npu.json("log -n 100000")["entries"]
+    assert [entry["number"] for entry in entries] == list(range(1, len(entries) + 1))
+    with npu.server() as server:
+        assert server.system.records().last == len(entries)
+        for after in range(len(entries) + 1):
+            later = server.history.entries(after=after, last=None).entries
+            assert [entry.message for entry in later] == [e["message"] for e in entries[after:]]

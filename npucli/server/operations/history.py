@@ -5,8 +5,9 @@ from msgspec import Struct, json
 from npucli.node.selection import Which
 from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
+from npucli.store.censored import CensoredJournal
 from npucli.store.documents import WORLD
-from npucli.store.journal import Entry, Kind
+from npucli.store.journal import Entry, Journal, Kind
 from npucli.units import format_time
 from npucli.world.world import World
 
@@ -61,7 +62,7 @@ class HistoryOperations(Operations):
             selected = self.local.selected(world, devices)
             self.local.shows(world, "log", named, selected)
             start_us = max(since_us or 0, 0 if within_us is None else world.now_us - within_us)
-            entries = world.journal.entries(
+            entries = journal_for(self.local.role, world).entries(
                 kinds,
                 nodes=named,
                 devices=selected,
@@ -70,6 +71,10 @@ class HistoryOperations(Operations):
                 last=last,
             )
             return History([_describe(world, entry) for entry in entries])
+
+
+def journal_for(role: Role, world: World) -> Journal | CensoredJournal:
+    return world.journal if role is Role.DIRECTOR else CensoredJournal(world.journal)
 
 
 class _AboutJob(Struct, frozen=True):

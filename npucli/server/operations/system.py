@@ -13,9 +13,11 @@ from npucli.node.system import SERVICES
 from npucli.server import events
 from npucli.server.caller import Role
 from npucli.server.operation import Operations, operation
+from npucli.server.operations.history import journal_for
 from npucli.server.transactions import Pending, while_working
 from npucli.sip import admission
-from npucli.store.journal import Entry
+from npucli.store.censored import CensoredJournal
+from npucli.store.journal import Entry, Journal
 from npucli.units import HOUR
 from npucli.world import registry
 from npucli.world.events import JobLine
@@ -162,7 +164,8 @@ class SystemOperations(Operations):
         """
         with self.local.look() as world:
             node, first_boot_us = self.local.one_node(world), _first_boot_us(world)
-            jobs, last = registry.jobs_of(world, node), world.journal.last_number()
+            journal = journal_for(self.local.role, world)
+            jobs, last = registry.jobs_of(world, node), journal.last_number()
             moved = [found] if job and (found := registry.job_named(world, job)) else []
             told = {each.number: each for each in (*jobs, *moved)}.values()
             return Records(
@@ -170,7 +173,7 @@ class SystemOperations(Operations):
                 first_boot_us=first_boot_us,
                 booted_us=node.system.booted_us or first_boot_us,
                 last=last,
-                entries=_entries(world, node, [*told], after) if last > after else [],
+                entries=_entries(journal, node, [*told], after) if last > after else [],
                 jobs=[_local_ranks(node, job) for job in jobs],
             )
 
@@ -219,13 +222,15 @@ def _first_boot_us(world: World) -> int:
     return world.journal.first_time_us() - _UP_AT_FIRST_US
 
 
-def _entries(world: World, node: Node, jobs: list[Job], after: int) -> list[Entry]:
-    found = world.journal.entries(
+def _entries(
+    journal: Journal | CensoredJournal, node: Node, jobs: list[Job], after: int
+) -> list[Entry]:
+    found = journal.entries(
         ["command", "event", "job"], nodes=[node.number], after_number=after, last=_MOST_ENTRIES
     )
     # What concerns all the ranks of a job is filed under its first node.
     for job in (job for job in jobs if job.spec.nodes > 1):
-        lines = world.journal.entries(["job"], job=job.number, after_number=after)
+        lines = journal.entries(["job"], job=job.number, after_number=after)
         found += [e for e in lines if e.node != node.number and e.expect(JobLine).rank is None]
     told = (entry for entry in found if not entry.is_a(events.ClockAdvanced))
     return sorted(told, key=lambda entry: entry.number)
