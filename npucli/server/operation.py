@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import cache, cached_property, wraps
 from typing import Any, ClassVar, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ R = TypeVar("R")
 G = TypeVar("G", bound="Operations")
 
 
-class Operation(Struct, frozen=True):
+class Operation(Struct, frozen=True, dict=True):
     group: "type[Operations]"
     name: str
     role: Role
@@ -24,7 +24,7 @@ class Operation(Struct, frozen=True):
     # A drill does not take it from one who has its role.
     outlasts_drill: bool = False
 
-    @property
+    @cached_property
     def title(self) -> str:
         """Such as "drill start"."""
         subject = self.group.__name__.removesuffix("Operations")
@@ -70,6 +70,7 @@ def operation(
     """Make a method an operation, which its server may run or send elsewhere."""
 
     def decorate(body: Callable[Concatenate[G, P], R]) -> Callable[Concatenate[G, P], R]:
+        @cache
         def describe(group: type[G]) -> Operation:
             return Operation(group, body.__name__, role, body, outlasts_drill)
 

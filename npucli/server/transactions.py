@@ -253,7 +253,8 @@ class Transactions:
         database, together = self.database(), self._together
         is_bulk = together is not None and together.is_bulk and self.is_uncommitted
         with database.explaining() if is_bulk else self.writing(database):
-            world = self._take_left(database) or self.world_in(database)
+            version = database.version()
+            world = self._take_left(database, version) or self.world_in(database)
             world.catch_up()
             yield world
             if settle:
@@ -262,7 +263,7 @@ class Transactions:
                 together.unsaved = world
             else:
                 world.save()
-            stamp = database.stamp()
+            stamp = version, database.connection.total_changes
         spent, wanted = world.spent_stand_ins, world.wanted_stand_ins
         world.spent_stand_ins, world.wanted_stand_ins = [], []
         self._left = (world, stamp) if len(world.documents) <= _MOST_KEPT_DOCUMENTS else None
@@ -273,10 +274,11 @@ class Transactions:
         for name in () if self.caller.is_remote else dict.fromkeys(wanted):
             self._attach(name)
 
-    def _take_left(self, database: Database) -> Simulation | None:
+    def _take_left(self, database: Database, version: int) -> Simulation | None:
         """A run of changes decodes the state only once, unless somebody else has changed it."""
         left, self._left = self._left, None
-        if left is None or left[0].tables.database is not database or left[1] != database.stamp():
+        stamp = version, database.connection.total_changes
+        if left is None or left[0].tables.database is not database or left[1] != stamp:
             return None
         if left[0].actor != self.caller.name:
             return None

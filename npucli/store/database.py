@@ -232,10 +232,9 @@ class Database:
         """
         return self._transaction("BEGIN IMMEDIATE", keep_open)
 
-    def stamp(self) -> tuple[int, int]:
-        """It differs once this connection, or any other, has changed the file."""
-        (version,) = self.connection.execute("PRAGMA data_version").fetchone()
-        return version, self.connection.total_changes
+    def version(self) -> int:
+        """It differs once another connection has changed the file."""
+        return int(self.connection.execute("PRAGMA data_version").fetchone()[0])
 
     def commit(self) -> None:
         try:
