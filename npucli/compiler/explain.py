@@ -71,7 +71,7 @@ def summarise(model: CompiledModel, output: str | None, lines: list[str] | None)
         launches_by_unit=dict(Counter(k.unit for k in model.kernels if k.unit != "none")),
         time_ms=round(model.schedule().time_us / 1000, 6),
         weight_bytes=memory.weight_bytes,
-        arena_bytes=memory.arena_bytes,
+        arena_bytes=memory.device_arena_bytes,
         tensor_bytes=memory.unshared_bytes,
         on_chip_bytes=memory.on_chip_bytes,
         evictions=memory.evictions,

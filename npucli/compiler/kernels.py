@@ -67,6 +67,11 @@ def views_of(bound: Bound) -> frozenset[Node]:
     )
 
 
+def joins_of(bound: Bound) -> list[Node]:
+    """The nodes whose result is the memory of all their operands."""
+    return [node for node, (_, work) in bound.items() if isinstance(work, View) and work.joins]
+
+
 def list_kernels(bound: Bound, overwrites: Mapping[int, set[int]]) -> list[Kernel]:
     kernels: list[Kernel] = []
     nodes = list(bound)
@@ -93,6 +98,10 @@ def body_kernels(name: str, steps: Steps, after: Sequence[int], first: int) -> l
     ]
 
 
+def _plain(step: str) -> str:
+    return step.removeprefix("com.microsoft.").removeprefix("Fused")
+
+
 def _region_type(steps: list[str]) -> str:
     if sum("MatMul" in step for step in steps) > 1:
         return "QuantizedAttention"
@@ -102,11 +111,9 @@ def _region_type(steps: list[str]) -> str:
 
 def _type(node: Node) -> str:
     if node.op == "FusedElementwise":
-        return "+".join(step[0].removeprefix("Fused") for step in node.attrs["steps"])
+        return "+".join(_plain(step[0]) for step in node.attrs["steps"])
     if node.op == "FusedRegion":
-        return _region_type(
-            [step[0].removeprefix("com.microsoft.") for step in node.attrs["steps"]]
-        )
+        return _region_type([_plain(step[0]) for step in node.attrs["steps"]])
     parts = [node.op.removeprefix("Fused")]
     if node.op in ("FusedConv", "FusedMatMul"):
         parts += ["Add"] * (node.input(3) is not None)

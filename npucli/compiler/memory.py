@@ -46,10 +46,17 @@ class MemoryPlan:
     on_chip: frozenset[str] = frozenset()
     on_chip_bytes: int = 0
     evictions: int = 0
+    # The device's arena, where some Concat is in place. `offsets` and `arena_bytes` are then for
+    # the host's image, which holds the parts and their join apart, as NumPy needs each dense.
+    joined_bytes: int | None = None
+
+    @property
+    def device_arena_bytes(self) -> int:
+        return self.arena_bytes if self.joined_bytes is None else self.joined_bytes
 
     @property
     def peak_bytes(self) -> int:
-        return self.arena_bytes + self.weight_bytes
+        return self.device_arena_bytes + self.weight_bytes
 
 
 def _size_bytes(tensor: Tensor, rooms: Rooms) -> int:
@@ -143,9 +150,8 @@ class _Arena:
         return end
 
 
-def plan_memory(
-    graph: Graph, lives: Sequence[Lifetime], chip: Chip, pin: bool, rooms: Rooms = None
-) -> MemoryPlan:
+def _packed(lives: Sequence[Lifetime]) -> tuple[dict[Tensor, int], int]:
+    """Each tensor's offset, and the arena's size."""
     arena, offsets = _Arena(), {}
     for birth, life in _sweep(lives):
         if birth:
@@ -153,10 +159,35 @@ def plan_memory(
             offsets.update(dict.fromkeys(life.tensors, start))
         elif life.size_bytes:
             arena.give_back(offsets[life.tensors[0]], life.size_bytes)
+    return offsets, arena.size_bytes
+
+
+def joined_bytes(lives: Sequence[Lifetime], joins: Sequence[Node]) -> int:
+    """The arena's size when each of these Concats is one buffer with its parts.
+
+    The buffer is held whole, from the first part's birth until the last reader of any of it.
+    """
+    of = {tensor: life for life in lives for tensor in life.tensors}
+    for node in joins:
+        group = dict.fromkeys(of[tensor] for tensor in (node.output, *node.operands))
+        whole = Lifetime(
+            [tensor for life in group for tensor in life.tensors],
+            min(life.born for life in group),
+            max(life.dies for life in group),
+            max(life.size_bytes for life in group),
+        )
+        of.update(dict.fromkeys(whole.tensors, whole))
+    return _packed(list(dict.fromkeys(of.values())))[1]
+
+
+def plan_memory(
+    graph: Graph, lives: Sequence[Lifetime], chip: Chip, pin: bool, rooms: Rooms = None
+) -> MemoryPlan:
+    offsets, arena_bytes = _packed(lives)
     pinned, pinned_bytes, evictions = _pin(lives, len(graph), chip) if pin else ([], 0, 0)
     return MemoryPlan(
         offsets=offsets,
-        arena_bytes=arena.size_bytes,
+        arena_bytes=arena_bytes,
         unshared_bytes=sum(life.size_bytes for life in lives),
         weight_bytes=sum(_size_bytes(tensor, rooms) for tensor in graph.constants()),
         on_chip=frozenset(tensor.name for life in pinned for tensor in life.tensors),

@@ -1,13 +1,21 @@
 """The compiler's driver: passes in order, each verified, then the memory plan and the kernels."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from npucli.catalog.chips import Chip
 from npucli.compiler.codegen import Tiling
 from npucli.compiler.codegen.search import OVERLAP_LEVEL
 from npucli.compiler.ir import Graph, Tensor, collector_paused, invalid
-from npucli.compiler.kernels import Bound, bind_one, is_off_core, list_kernels, views_of
-from npucli.compiler.memory import MemoryPlan, lifetimes, outlasting, overwrites, plan_memory
+from npucli.compiler.kernels import Bound, bind_one, is_off_core, joins_of, list_kernels, views_of
+from npucli.compiler.memory import (
+    MemoryPlan,
+    joined_bytes,
+    lifetimes,
+    outlasting,
+    overwrites,
+    plan_memory,
+)
 from npucli.compiler.model import CompiledModel, PassReport
 from npucli.compiler.options import Options
 from npucli.compiler.passes import PASSES
@@ -68,13 +76,15 @@ def finish(
     """
     bound = bound or {node: bind_one(node, options.prefer) for node in graph.nodes}
     lives = lifetimes(graph, views_of(bound), rooms)
+    slow = [node for node, (_, work) in bound.items() if is_off_core(work)]
+    held = outlasting(lives, graph, slow) if options.level >= OVERLAP_LEVEL else lives
     if plan is None:
         pin = options.level >= 3 and ON_CHIP not in options.disabled
-        slow = [node for node, (_, work) in bound.items() if is_off_core(work)]
-        held = outlasting(lives, graph, slow) if options.level >= OVERLAP_LEVEL else lives
         plan = plan_memory(graph, held, chip, pin, rooms)
         pinned = PassReport(ON_CHIP, len(plan.on_chip) if pin else None, len(graph), len(graph))
         reports = [*reports, pinned]
+    if joins := joins_of(bound):
+        plan = replace(plan, joined_bytes=joined_bytes(held, joins))
     kernels = list_kernels(bound, overwrites(lives, plan))
     return CompiledModel(graph, chip, options, kernels, plan, reports, tilings or {})
 

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import TypeVar
 
 import msgspec
 
-from npucli.catalog.chips import Chip
+from npucli.catalog.chips import Chip, Timing, load_chip
+from npucli.catalog.first_fits import first_fits
 from npucli.compiler.codegen import Tiling
 from npucli.compiler.codegen.search import SEARCH_LEVEL
 from npucli.compiler.ir import invalid
@@ -42,10 +44,36 @@ def path() -> str:
     return os.environ.get("NPU_TUNINGS") or usual
 
 
-def _keys(chip: Chip, works: Sequence[Work]) -> list[str]:
+def _keys(chip: Chip, timing: object, works: Sequence[object]) -> list[str]:
     """A tuning holds for the same work on a chip with the same figures."""
-    figures = msgspec.json.encode([chip.cores, chip.buffers, chip.memory, chip.pipes, chip.timing])
+    figures = msgspec.json.encode([chip.cores, chip.buffers, chip.memory, chip.pipes, timing])
     return [hashlib.sha256(figures + msgspec.json.encode(w)).hexdigest()[:24] for w in works]
+
+
+@cache
+def _first_timings(timing: Timing) -> list[dict[str, object]]:
+    """What these figures may have been then: a user's whole fit, or a shipped one and changes."""
+    own, found = msgspec.structs.asdict(timing), []
+    for name, fit in first_fits().items():
+        today = msgspec.structs.asdict(load_chip(name).timing)
+        found.append({key: fit[key] if own[key] == today[key] else own[key] for key in fit})
+    return [*found, {key: own[key] for key in found[0]}]
+
+
+def _first_keys(chip: Chip, works: Sequence[Work]) -> Iterator[list[str]]:
+    """As the first release made them.
+
+    A hash cannot be turned into today's, so the file stays as it is and is asked both ways.
+    """
+    described = msgspec.to_builtins(works)
+    for work in described:
+        # Work that needs these later fields is not what was tuned, and keeps them.
+        if work.get("prologue") is None:
+            work.pop("prologue", None)
+        if "epilogue" in work and not work["epilogue"]["conversions"]:
+            del work["epilogue"]["conversions"]
+    for timing in _first_timings(chip.timing):
+        yield _keys(chip, timing, described)
 
 
 def read() -> dict[str, Tiling]:
@@ -75,13 +103,21 @@ def kept_for(model: CompiledModel) -> dict[str, Tiling]:
     if not tunable(model) or not (kept := read()):
         return {}
     kernels = [kernel for kernel in model.kernels if kernel.unit in ("cube", "vector")]
-    keys = _keys(model.chip, [kernel.work for kernel in kernels])
-    return {k.name: kept[key] for k, key in zip(kernels, keys, strict=True) if key in kept}
+    chip, works = model.chip, [kernel.work for kernel in kernels]
+    # Only the first release left the cores open. Today's keys come last, and so win.
+    is_old = any(tiling.cores is None for tiling in kept.values())
+    return {
+        kernel.name: kept[key]
+        for keys in (*(_first_keys(chip, works) if is_old else ()), _keys(chip, chip.timing, works))
+        for kernel, key in zip(kernels, keys, strict=True)
+        if key in kept
+    }
 
 
 def keep(chip: Chip, tilings: Mapping[Work, Tiling]) -> None:
     with locked(os.path.dirname(os.path.abspath(path())), "Point NPU_TUNINGS elsewhere."):
-        merged = read() | dict(zip(_keys(chip, list(tilings)), tilings.values(), strict=True))
+        keys = _keys(chip, chip.timing, list(tilings))
+        merged = read() | dict(zip(keys, tilings.values(), strict=True))
         newest = dict(list(merged.items())[-MAX_TUNINGS:])
         with writing(path(), sync=True) as file:
             file.write(msgspec.json.encode(_File(FORMAT_VERSION, newest)))

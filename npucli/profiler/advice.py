@@ -27,6 +27,7 @@ _BATCH_FACTOR = 4
 # With this share of its time bound by launches, a model is told so, and tried at a larger batch.
 _LAUNCH_BOUND = 0.5
 _LAUNCH_BATCH_FACTOR = 32
+_TUNE = "--tune"
 _QUANTISERS = (quantising.static, "quantize_static"), (quantising.dynamic, "quantize_dynamic")
 
 # A code, the change, how to make it, and a trial that gives the model so changed.
@@ -40,7 +41,8 @@ def advise(source: Source, placed: Placed, *, tuned: bool = False) -> tuple[Advi
     if placed.fits:
         trials += _launches(source, placed, tuned)
     found = _tried(trials, placed)
-    if placed.fits and not any(advice.code in ("batch", "launch") for advice in found):
+    rebatched = (each for each in found if each.code in ("batch", "launch") and each.how != _TUNE)
+    if placed.fits and not any(rebatched):
         found += _tried(_exported_larger(placed), placed)
     # Of several ways to make one change, the best.
     best = {each.change: each for each in sorted(found, key=lambda advice: advice.speedup)}
@@ -157,7 +159,7 @@ def _launches(source: Source, placed: Placed, tuned: bool) -> Iterator[Trial]:
     alone = not placed.placement.devices[1:]
     if alone and not tuned and _is_healthy(placed) and tunings.tunable(model):
         change = f"{why}: start fewer cores" if why else "Tune each kernel's tiles and cores"
-        yield "launch" if why else "tune", change, "--tune", retiled
+        yield "launch" if why else "tune", change, _TUNE, retiled
     if why:
         for _, change, how, trial in _rebatched(
             source, placed, placed.batch * _LAUNCH_BATCH_FACTOR

@@ -61,7 +61,7 @@ class Residence:
             if is_new:
                 require_features(part, context)
             self._reserve(rank, "weights", part.memory.weight_bytes)
-            self._reserve(rank, "arena", part.memory.arena_bytes)
+            self._reserve(rank, "arena", part.memory.device_arena_bytes)
             self._reserve(rank, "pinned", part.memory.on_chip_bytes, _ON_CHIP_PRIORITY)
             pinned = any(block.tier == "on_chip" for block in self.held[rank].values())
             self.meters.append(Meter(part, pinned, self._timetables[rank], shapes))

@@ -1,22 +1,14 @@
 """The migration from format 1, which held one server, to a world in which that is node 0."""
 
 import sqlite3
-import zlib
 from typing import Any
 
 from msgspec import json, to_builtins
 
 from npucli.catalog.chips import load_chip
+from npucli.catalog.first_fits import first_fits
 
 _WORLD = -1
-# The checksum of each `[timing]` that shipped with format 1, and a chip that has its successor.
-_SHIPPED_FITS = {
-    0x17DDFBCA: "910B2",
-    0xCFEC1536: "910B",
-    0x91EF2484: "310P3",
-    0x208C7540: "310B1",
-    0xC9DC668D: "310",
-}
 _TABLES = """
 ALTER TABLE documents RENAME TO old_documents;
 CREATE TABLE documents (
@@ -90,8 +82,7 @@ def migrate(connection: sqlite3.Connection) -> None:
 def _refitted(definition: dict[str, Any]) -> dict[str, Any]:
     """Timing figures that shipped give way to today's fit. Those that a user set stay."""
     chip = definition["chip"]
-    checksum = zlib.crc32(json.encode(chip.get("timing"), order="sorted"))
-    if name := _SHIPPED_FITS.get(checksum):
+    if name := next((n for n, fit in first_fits().items() if fit == chip.get("timing")), None):
         chip["timing"] = to_builtins(load_chip(name).timing)
     return definition
 

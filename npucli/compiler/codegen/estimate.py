@@ -90,6 +90,16 @@ def duration_us(plan: Plan, loop: Loop, bus: Bus) -> float:
     return launch_us(plan) + setup_us(plan) + body(loop, bus, clock, latency)
 
 
+def least_us(plan: Plan) -> float:
+    """A quick bound on a product's duration: its busiest pipe, with no wait for the bus."""
+    loop, now = plan.loop, plan.conditions
+    assert loop is not None
+    load_cycles = sum(loop.load_bytes) / now.pipes.gm_to_l1 + loop.issue_cycles
+    cycles = max(loop.cube_cycles, sum(loop.move_cycles), load_cycles)
+    body_us = ceil_div(loop.jobs, loop.cores) * loop.steps * cycles / now.clock_mhz
+    return launch_us(plan) + setup_us(plan) + now.timing.latency_us + body_us
+
+
 def ai_cpus(plan: Plan) -> int:
     """A kernel takes a core for as much work as its launch lasts, and leaves the rest to others."""
     wanted = math.ceil(plan.work.flops / AI_CPU_OPERATIONS_PER_US / AI_CPU_LAUNCH_US)

@@ -1,5 +1,6 @@
 """Choosing each kernel's tiling for the chip."""
 
+import math
 from collections.abc import Hashable, Iterator
 
 from msgspec import structs
@@ -7,7 +8,7 @@ from msgspec import structs
 from npucli.compiler.codegen import attention, product, stream
 from npucli.compiler.codegen.bus import Bus, Misses
 from npucli.compiler.codegen.conditions import Conditions
-from npucli.compiler.codegen.estimate import duration_us
+from npucli.compiler.codegen.estimate import duration_us, least_us
 from npucli.compiler.codegen.plan import Plan
 from npucli.compiler.codegen.tiling import FRACTAL, Tiling, balanced, ceil_div, refusal
 from npucli.ops.work import Attention, Conv, MatMul, Move, Vector, Work
@@ -83,15 +84,17 @@ def variants(
 def fastest(plans: list[Plan]) -> Plan:
     """The quickest over a cold L2 and a warm one; of those nearly as quick, the least traffic."""
     cases = Misses(plans[0].work.read_bytes, 0), Misses(0, 0)
-    scores = []
-    for plan in plans:
+    scores, limit_us = [], math.inf
+    for bound_us, place in sorted((least_us(plan), n) for n, plan in enumerate(plans)):
+        if len(cases) * bound_us > limit_us:
+            break
+        plan = plans[place]
         assert plan.loop is not None
         buses = [Bus(plan.loop, plan.conditions, case) for case in cases]
         time_us = sum(duration_us(plan, plan.loop, bus) for bus in buses)
-        scores.append((time_us, buses[0].loaded_bytes, plan))
-    limit_us = min(time_us for time_us, _, _ in scores) * NEARLY
-    near = [score for score in scores if score[0] <= limit_us]
-    return min(near, key=lambda score: (score[1], score[0]))[2]
+        scores.append((buses[0].loaded_bytes, time_us, place))
+        limit_us = min(limit_us, time_us * NEARLY)
+    return plans[min(score for score in scores if score[1] <= limit_us)[2]]
 
 
 def replan(plan: Plan, conditions: Conditions) -> Plan:

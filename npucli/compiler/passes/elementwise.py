@@ -1,12 +1,15 @@
 """Fusing chains of element-wise operators, whose intermediate results then stay in UB."""
 
 import heapq
+from collections.abc import Callable, Collection, Mapping
 
 from npucli.compiler.calls import RANDOM, is_elementwise
 from npucli.compiler.ir import Graph, Node, Tensor
 
 # Every operand and step of a chain takes a share of UB.
 _MAX_STEPS = 24
+
+Members = dict[Node, None]
 
 
 def fuse_elementwise(graph: Graph) -> int:
@@ -28,24 +31,39 @@ def _joins(node: Node) -> bool:
 
 
 def _chain(graph: Graph, last: Node, position: dict[Node, int]) -> list[Node]:
-    """The nodes that feed only `last` and each other, in order.
+    def takes(node: Node, members: Members) -> bool:
+        # A smaller result would be computed again for each element that it is broadcast to.
+        return node.output.size == last.output.size and _joins(node)
+
+    return list(reversed(grown(graph, last, position, takes, _MAX_STEPS)))
+
+
+def grown(
+    graph: Graph,
+    last: Node,
+    position: Mapping[Node, int],
+    takes: Callable[[Node, Members], bool],
+    limit: int,
+    repeated: Collection[str] = (),
+) -> Members:
+    """The nodes that feed only `last` and each other, and the `repeated` operators that feed them.
 
     Candidates are taken latest first, so that all of a node's users are decided before it is.
     """
-    members: dict[Node, None] = {}
+    members: Members = {}
     pending, seen = [(-position[last], last)], {last}
-    while pending and len(members) < _MAX_STEPS:
+    while pending and len(members) < limit:
         _, node = heapq.heappop(pending)
-        result = node.output
-        # A smaller result would be computed again for each element that it is broadcast to.
-        inner = result.size == last.output.size and not graph.is_output(result)
-        if node is last or (inner and _joins(node) and all(u in members for u in result.users)):
-            members[node] = None
-            for feeder in (tensor.producer for tensor in node.operands):
-                if feeder is not None and feeder not in seen:
-                    seen.add(feeder)
-                    heapq.heappush(pending, (-position[feeder], feeder))
-    return list(reversed(members))
+        inner = not graph.is_output(node.output) and all(u in members for u in node.output.users)
+        is_private = node is last or inner
+        if not (is_private or node.op in repeated) or not takes(node, members):
+            continue
+        members[node] = None
+        for feeder in (tensor.producer for tensor in node.operands) if is_private else ():
+            if feeder is not None and feeder not in seen:
+                seen.add(feeder)
+                heapq.heappush(pending, (-position[feeder], feeder))
+    return members
 
 
 def fuse_steps(graph: Graph, chain: list[Node], op: str) -> None:

@@ -12,11 +12,12 @@ from npucli.ops.registry import find
 _CONVOLUTIONS = frozenset({"Conv", "FusedConv", "ConvTranspose", "ConvInteger", "QLinearConv"})
 _PRODUCTS = frozenset({"MatMul", "FusedMatMul", "Gemm", "MatMulInteger"})
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
+_QUANTIZED_CONCAT = "com.microsoft.QLinearConcat"
 # Beside element-wise operators, these work on their first operand in a cube layout as it is.
 _KEEP: dict[Layout, frozenset[str]] = {
     "NC1HWC0": frozenset(
         {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "BatchNormalization"}
-        | {"InstanceNormalization", "Resize", "Upsample", "LRN", "Concat"}
+        | {"InstanceNormalization", "Resize", "Upsample", "LRN", "Concat", _QUANTIZED_CONCAT}
         | {"com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool"}
     ),
     "FRACTAL_NZ": frozenset(
@@ -62,7 +63,7 @@ def _choose(node: Node, reads_plain_matrices: bool) -> tuple[Layout, dict[int, L
     """The layout of a node's result, and of those operands that are not plain."""
     if node.dynamic or node.on_host or len(node.outputs) > 1 or not node.operands:
         return "ND", {}
-    result, first = node.output, node.operands[0]
+    result = node.output
     if node.op == "FusedRegion":
         return _of_region(node)
     residual = [3] if node.op.startswith("Fused") else []
@@ -73,9 +74,9 @@ def _choose(node: Node, reads_plain_matrices: bool) -> tuple[Layout, dict[int, L
         if reads_plain_matrices:
             return "ND", {1: "FRACTAL_NZ"} if node.operands[1].is_constant else {}
         return "FRACTAL_NZ", dict.fromkeys([0, 1, *residual], "FRACTAL_NZ")
-    if first.layout != "ND" and _keeps(node, first.layout):
-        count = {"Concat": len(node.inputs), "FusedAttention": 3}.get(node.op, 1)
-        return first.layout, dict.fromkeys(range(count), first.layout)
+    data = _data(node)
+    if (layout := node.operands[data[0]].layout) != "ND" and _keeps(node, layout):
+        return layout, dict.fromkeys(data, layout)
     blocked = [t for t in node.operands if t.layout != "ND" and t.shape == result.shape]
     if blocked and (node.op in ("FusedElementwise", *_CONVERSIONS) or is_elementwise(node)):
         layout = blocked[0].layout
@@ -86,6 +87,13 @@ def _choose(node: Node, reads_plain_matrices: bool) -> tuple[Layout, dict[int, L
             if tensor
         }
     return "ND", {}
+
+
+def _data(node: Node) -> range:
+    """The places of the operands that share the result's layout, if the operator keeps one."""
+    if node.op == _QUANTIZED_CONCAT and len(node.operands) == len(node.inputs):
+        return range(2, len(node.inputs), 3)  # The rest are scales and zero points.
+    return range({"Concat": len(node.inputs), "FusedAttention": 3}.get(node.op, 1))
 
 
 def _of_region(node: Node) -> tuple[Layout, dict[int, Layout]]:
@@ -110,8 +118,8 @@ def _on_cube(node: Node) -> bool:
 def _keeps(node: Node, layout: Layout) -> bool:
     if node.op not in _KEEP[layout]:
         return False
-    if node.op == "Concat":
-        whole_blocks = all(tensor.shape[1] % BLOCK == 0 for tensor in node.operands[:-1])
+    if node.op in ("Concat", _QUANTIZED_CONCAT):
+        whole_blocks = all(node.operands[n].shape[1] % BLOCK == 0 for n in _data(node)[:-1])
         return node.attrs.get("axis", 1) % 4 != 1 or whole_blocks
     if node.op == "Softmax":
         return softmax_axes(node).start >= len(node.output.shape) - 2

@@ -3,13 +3,12 @@
 A region grows upstream from its last node. It holds attention, or one product, or a pass over rows.
 """
 
-import heapq
 from collections.abc import Callable
 
 from npucli.compiler.calls import RANDOM, is_elementwise
 from npucli.compiler.ir import Graph, Node
 from npucli.compiler.kernels import bind_one
-from npucli.compiler.passes.elementwise import fuse_steps
+from npucli.compiler.passes.elementwise import Members, fuse_steps, grown
 from npucli.compiler.passes.match import RESHAPES, made_by
 from npucli.ops.tensors import is_half
 from npucli.ops.work import MatMul, Vector, Work
@@ -20,8 +19,6 @@ _SOFTMAXES = ("Softmax", "com.microsoft.QLinearSoftmax")
 # A layer norm that was quantised piece by piece has about thirty.
 _MAX_STEPS = 48
 _MAX_REDUCTIONS = 2
-
-Members = dict[Node, None]
 
 
 def fuse_regions(graph: Graph) -> int:
@@ -61,23 +58,11 @@ class _Regions:
         return mapped and isinstance(self.work(node), Vector)
 
     def _grown(self, last: Node, takes: Callable[[Node, Members], bool]) -> Members:
-        """Candidates are taken latest first, so that a node's users are decided before it is."""
-        members: Members = {}
-        pending, seen = [(-self._position[last], last)], {last}
-        while pending and len(members) < _MAX_STEPS:
-            _, node = heapq.heappop(pending)
-            if not self.work(node) or not takes(node, members):
-                continue
-            inner = not self._graph.is_output(node.output)
-            if node is last or (inner and all(user in members for user in node.output.users)):
-                members[node] = None
-                for feeder in {tensor.producer for tensor in node.operands} - seen:
-                    if feeder is not None:
-                        seen.add(feeder)
-                        heapq.heappush(pending, (-self._position[feeder], feeder))
-            elif node.op == _DEQUANTIZE:
-                members[node] = None  # Each reader repeats it, and so reads a quarter of the bytes.
-        return members
+        def admits(node: Node, members: Members) -> bool:
+            return self.work(node) is not None and takes(node, members)
+
+        # Each reader repeats a shared dequantisation, and so reads a quarter of the bytes.
+        return grown(self._graph, last, self._position, admits, _MAX_STEPS, [_DEQUANTIZE])
 
     def attention(self, last: Node) -> Members:
         def takes(node: Node, members: Members) -> bool:

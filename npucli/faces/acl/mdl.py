@@ -49,7 +49,7 @@ def query_size(session: Session, file_name: str) -> tuple[int, int]:
     """Its working memory, which is 0 where shapes are free, and its weights."""
     offline = read_model(file_name)
     memory = compile_tuned(graph := offline.graph(), offline.chip, offline.options).memory
-    return memory.arena_bytes if graph.sized else 0, memory.weight_bytes
+    return memory.device_arena_bytes if graph.sized else 0, memory.weight_bytes
 
 
 @call("acl.mdl")

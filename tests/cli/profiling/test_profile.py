@@ -137,6 +137,23 @@ def test_tuning_is_kept_for_later_compiles(npu):
     assert "tuned" not in " ".join(npu.json(f"profile {product} --chip 310P3")["notes"])
 
 
+@pytest.mark.parametrize(
+    ("chip", "kernels"),
+    [("910B3", 9), ("310P3", 18), ("310B1", 14), (FIXTURES / "formats/calibrated-chip-1.toml", 10)],
+    ids=["910B3", "310P3", "310B1", "calibrated"],
+)
+def test_the_first_releases_tunings_still_apply(chip, kernels, blank, tmp_path, monkeypatch):
+    """That release tuned ResNet-18 on each of these chips, and reported so many kernels."""
+    path = shutil.copy(FIXTURES / "formats" / "tunings-1-resnet18.json", tmp_path)
+    monkeypatch.setenv("NPU_TUNINGS", path)
+    command = "profile resnet18 --no-advice --chip"
+    notes = blank.json(command, chip)["notes"]
+    assert f"{path} has tuned tilings for {kernels} kernels." in notes
+    if chip == "310B1":
+        tuned = blank.json(command, chip, "--tune")
+        assert blank.json(command, chip)["time_ms"] == tuned["time_ms"], "an old tuning won"
+
+
 def test_stored_tunings_open_and_damaged_or_newer_ones_are_refused(blank, tmp_path, monkeypatch):
     path = shutil.copy(FIXTURES / "formats" / "tunings-1.json", tmp_path)
     monkeypatch.setenv("NPU_TUNINGS", path)

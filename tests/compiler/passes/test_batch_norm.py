@@ -1,6 +1,7 @@
 """Batch norms that follow no convolution, and Concat: few kernels, and onnxruntime's answer."""
 
 import numpy as np
+import onnx
 import pytest
 
 from npucli.runtime.engine import Engine
@@ -61,6 +62,17 @@ JOIN = "Concat<axis = 1>"
 )
 def test_producers_write_in_place_where_each_has_one_place(body, channels, copies):
     assert kernels_of(PARTS + body, channels).count("Concat") == copies
+
+
+def test_a_join_in_place_and_its_parts_take_their_memory_once(npu, tmp_path):
+    text = """g (float[64,64] x) => (float[192,64] y) {
+        a = Exp(x) b = Sin(x) c = Cos(x) ab = Concat<axis=0>(a, b) y = Concat<axis=0>(ab, c) }"""
+    onnx.save(model_of(text), path := tmp_path / "m.onnx")
+    npu.ok("compile --precision fp32 -o", tmp_path / "m.npum", path)
+    for model in (path, tmp_path / "m.npum"):
+        found = npu.json("profile --precision fp32", model)["peak_memory_bytes"]
+        assert found == npu.json("run --precision fp32", model)["memory_bytes"]
+        assert found == (64 + 192) * 64 * 4
 
 
 def test_an_input_is_copied():

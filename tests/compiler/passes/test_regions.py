@@ -56,6 +56,21 @@ def test_fusing_quantisation_saves_its_kernels_and_changes_no_bit(text, shape, f
 
 
 @pytest.mark.parametrize("form", FORMS)
+def test_quantised_branches_are_joined_in_the_cubes_layout(form, tmp_path):
+    text = """g (float[2,16,8,8] x) => (float[2,64,8,8] y) {
+        a = Conv<pads=[1,1,1,1]>(x, filters) b = Conv<pads=[1,1,1,1]>(x, others)
+        j = Concat<axis=1>(a, b) y = Conv(j, mix) }"""
+    weights = {name: WEIGHTS[name] for name in ("filters", "others")}
+    onnx.save(model_of(text, mix=normal(64, 32, 1, 1), **weights), tmp_path / "float.onnx")
+    feeds = {"x": normal(2, 16, 8, 8)}
+    model = onnx.load(quantise(form, tmp_path / "float.onnx", tmp_path / "int8.onnx", feeds))
+    ours = compiled(model)
+    assert launched(ours).count("TransData") == 2
+    for exact in (False, True):
+        assert_close(Engine(ours, exact=exact).run(feeds), oracle(model, feeds), 0.04)
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_a_quantised_model_can_be_stored_and_shared_out(form, npu, tmp_path):
     used = {name: value for name, value in WEIGHTS.items() if f" {name}" in RESIDUAL}
     onnx.save(model_of(RESIDUAL, **used), tmp_path / "float.onnx")
