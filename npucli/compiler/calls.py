@@ -11,6 +11,7 @@ from npucli.compiler.ir import Node
 from npucli.errors import BadInput
 from npucli.ops import registry, work
 from npucli.ops.registry import Call, Cost, Operator, Outputs
+from npucli.ops.rules import like_input
 from npucli.ops.tensors import Array, TensorType
 
 # Their results differ from run to run, so they are never folded, merged or cached.
@@ -112,9 +113,5 @@ def _conversion_work(call: Call, outputs: Outputs) -> work.Move:
     )
 
 
-def same_type(call: Call) -> TensorType:
-    return TensorType(call[0].dtype, call[0].shape)
-
-
 # The values stay as they are: the layout is its output tensor's, and storing it applies that.
-own_operator("TransData", same_type, Cost(_conversion_work, "vector"), lambda x: x)
+own_operator("TransData", like_input, Cost(_conversion_work, "vector"), lambda x: x)

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from npucli.catalog.chips import Chip
-from npucli.compiler.calls import own_operator, same_type
+from npucli.compiler.calls import own_operator
 from npucli.compiler.ir import Graph, Node, Tensor, invalid
 from npucli.compiler.model import CompiledModel
 from npucli.compiler.passes.constants import derive
@@ -23,6 +23,7 @@ from npucli.compiler.shard_axes import CONVOLUTIONS, PRODUCTS, Axes, is_transpos
 from npucli.compiler.verify import Verifier
 from npucli.ops import work
 from npucli.ops.registry import LATEST_OPSET, Call, Cost, Outputs
+from npucli.ops.rules import like_input
 from npucli.ops.tensors import Array, Shape, TensorType
 
 Mode = Literal["auto", "data", "weights"]
@@ -248,4 +249,4 @@ def _all_reduce(*parts: Array) -> Array:
 
 
 own_operator("AllGather", _gathered_type, _collective("all_gather"), _all_gather)
-own_operator("AllReduce", same_type, _collective("all_reduce"), _all_reduce)
+own_operator("AllReduce", like_input, _collective("all_reduce"), _all_reduce)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from msgspec import structs
@@ -15,6 +16,7 @@ from npucli.compiler.targets import Source, Target, open_target
 from npucli.errors import NpuError
 from npucli.ops.work import Conv, MatMul, View, Work, itemsize
 from npucli.profiler import quantising
+from npucli.profiler.bypassing import bypassed
 from npucli.profiler.operators import bound_of, ms
 from npucli.profiler.placement import MAX_DEVICES, Placed, Placement
 from npucli.profiler.report import Advice
@@ -227,27 +229,29 @@ def _with_works(placed: Placed, change: Callable[[Kernel], Work]) -> Placed:
 def _rewrites(source: Source, placed: Placed) -> Iterator[Trial]:
     """Changes to the model itself."""
 
-    def without(unit: str) -> Callable[[], Placed]:
-        return lambda: _with_works(placed, lambda k: View() if k.unit == unit else k.work)
+    def rewritten(form: Callable[[Graph], Graph]) -> Placed:
+        changed = replace(source, graph=form(source.graph))
+        return Placed.of(changed, placed.placement, placed.model.options)
 
-    def quantised(form: Callable[[Graph], Graph]) -> Callable[[], Placed]:
-        options = placed.model.options
-        return lambda: Placed.of(
-            replace(source, graph=form(source.graph)), placed.placement, options
-        )
+    def without(unit: str) -> Placed:
+        """Its neighbours may then fuse, and stay in half precision."""
+        other, names = placed, {kernel.name for kernel in kernels if kernel.unit == unit}
+        if editable:
+            other = rewritten(lambda graph: bypassed(graph, names, source.given.values))
+        return _with_works(other, lambda k: View() if k.unit == unit else k.work)
 
     kernels = placed.model.kernels
+    editable = source.compiled is None and not source.graph.bare and not source.part
     for unit, where in (("host", "the host's CPU"), ("aicpu", "the AI CPU")):
         if types := sorted({kernel.type for kernel in kernels if kernel.unit == unit}):
             change = f"Take {', '.join(types[:3])} off {where}"
-            yield unit, change, "change the model (at best)", without(unit)
-    editable = source.compiled is None and not source.graph.bare and not source.part
+            yield unit, change, "change the model (at best)", partial(without, unit)
     if not editable or not quantising.has_float_weights(source.graph):
         return
     # A quick bound comes first, as each form takes a compile.
     if _with_works(placed, _in_int8).time_us * _LEAST_SPEEDUP <= placed.time_us:
         for form, call in _QUANTISERS:
-            yield "int8", "Multiply in int8", f"onnxruntime's {call}", quantised(form)
+            yield "int8", "Multiply in int8", f"onnxruntime's {call}", partial(rewritten, form)
 
 
 def _in_int8(kernel: Kernel) -> Work:

@@ -1,6 +1,9 @@
 """On real models, following a piece of advice gives the time that it promised."""
 
+import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 from tests.models.real import Unavailable, inputs_for, model_path
 from tests.quantisers import quantise
@@ -24,14 +27,28 @@ _UNDONE = {
 }
 
 
-@pytest.mark.parametrize("name", ["resnet50", "minilm", "distilbert"])
-def test_advice_keeps_its_promise(name, npu, tmp_path, monkeypatch):
+@pytest.fixture(params=["resnet50", "minilm", "distilbert"])
+def real(request):
+    """A model's file and its inputs."""
     try:
-        path, feeds = model_path(name), inputs_for(name)
+        return model_path(request.param), inputs_for(request.param)
     except Unavailable as reason:
         pytest.skip(str(reason))
-    shapes = " ".join(f"--shape {n}={','.join(map(str, a.shape))}" for n, a in feeds.items())
-    quantised = {}
+
+
+def shapes_of(feeds, batch=1):
+    sizes = {name: ",".join(map(str, (batch, *array.shape[1:]))) for name, array in feeds.items()}
+    return " ".join(f"--shape {name}={size}" for name, size in sizes.items())
+
+
+def promised(npu, code, *command):
+    [advice] = [each for each in npu.json(*command)["advice"] if each["code"] == code]
+    return advice
+
+
+def test_advice_keeps_its_promise(real, npu, tmp_path, monkeypatch):
+    path, feeds = real
+    shapes, quantised = shapes_of(feeds), {}
     for number, (options, expected) in enumerate(CASES.items()):
         given = f"profile --no-history {shapes} {options}"
         advice = npu.json(given, path)["advice"]
@@ -54,3 +71,43 @@ def test_advice_keeps_its_promise(name, npu, tmp_path, monkeypatch):
                 )
                 got_ms = npu.json(f"{command} --no-advice", model)["time_ms"]
             assert got_ms == pytest.approx(each["time_ms"], rel=0.02), (options, each)
+
+
+@pytest.mark.parametrize("real", ["resnet50", "minilm", "vit-base"], indirect=True)
+def test_healthy_devices_and_another_split_keep_their_promises(real, npu):
+    """DistilBERT's export takes one item only, which two devices cannot share."""
+    path, feeds = real
+    given = f"profile --no-history {shapes_of(feeds, batch=8)} -i 0-1 --parallel weights"
+    split = promised(npu, "parallel", given, path)
+    followed = given.replace("--parallel weights", split["how"])
+    assert npu.json(f"{followed} --no-advice", path)["time_ms"] == split["time_ms"]
+
+    healthy_ms = npu.json(f"{given} --no-advice", path)["time_ms"]
+    npu.json("inject link-degraded -i 1")
+    assert promised(npu, "health", given, path)["time_ms"] == healthy_ms
+
+
+@pytest.mark.parametrize("unit", ["host", "aicpu"])
+def test_taking_an_operator_off_a_slow_unit_keeps_its_promise(unit, real, npu, tmp_path):
+    """The model is given such an operator, so following the advice brings back the original."""
+    path, feeds = real
+    model = onnx.load(path)
+    nodes = list(model.graph.node)
+    products = [node for node in nodes if node.op_type in ("Conv", "MatMul", "Gemm")]
+    before = products[len(products) // 2]
+    result, before.output[0] = before.output[0], "plain"
+    if unit == "host":
+        slow = helper.make_node(
+            "Scaler", ["plain"], [result], domain="ai.onnx.ml", offset=[0.0], scale=[2.0]
+        )
+        model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    else:
+        slow = helper.make_node("CumSum", ["plain", "along"], [result])
+        model.graph.initializer.append(numpy_helper.from_array(np.array(1), "along"))
+    model.graph.node.insert(nodes.index(before) + 1, slow)
+    onnx.save(model, tmp_path / "slow.onnx")
+
+    given = f"profile --no-history {shapes_of(feeds)} --chip 910B3"
+    advice = promised(npu, unit, given, tmp_path / "slow.onnx")
+    got_ms = npu.json(f"{given} --no-advice", path)["time_ms"]
+    assert got_ms == pytest.approx(advice["time_ms"], rel=0.02)
