@@ -65,6 +65,7 @@ class Task(Struct, frozen=True, kw_only=True):
     name: str
     type: str
     core: str
+    stream: int
     # From the start of the run.
     start_ns: int
     end_ns: int
@@ -85,7 +86,7 @@ def tasks(profile: Profile, rank: int) -> list[Task]:
     """What ran on one device. A fallback runs on the host, and shows as a wait."""
     found: list[Task] = []
     free_ns, collectives = 0, count()
-    for span in kernel_spans(profile):
+    for lane, span in kernel_spans(profile):
         op = profile.operators[span.operator]
         if op.rank != rank or op.unit not in STREAMS:
             continue
@@ -97,6 +98,8 @@ def tasks(profile: Profile, rank: int) -> list[Task]:
             name=f"{kind}_0_{next(collectives)}_1" if op.unit == "link" else op.name,
             type=kind,
             core=_core(op, profile.ranks[rank]),
+            # A stream runs one task at a time, so the AI CPU's further lanes get their own.
+            stream=max(STREAMS.values()) + lane if lane else STREAMS[op.unit],
             start_ns=span.start_ns,
             end_ns=span.end_ns,
             wait_ns=max(0, span.start_ns - free_ns),
@@ -201,7 +204,7 @@ def kernel_row(task: Task, rank: Rank, device: int) -> Row:
         "Device_id": device,
         "Model ID": NO_MODEL,
         "Task ID": task.id,
-        "Stream ID": STREAMS[op.unit],
+        "Stream ID": task.stream,
         "Name": spreadsheet_cell(task.name),
         "Type": spreadsheet_cell(task.type),
         "OP State": "static",

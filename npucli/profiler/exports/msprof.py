@@ -193,7 +193,7 @@ def _span(name: str, pid: int, tid: int, start_ns: int, end_ns: int) -> Event:
 def _trace(
     tasks: Sequence[Task], rank: Rank, states: dict[str, list[tuple[int, int]]]
 ) -> Iterator[Event]:
-    streams = {cann.STREAMS[task.op.unit] for task in tasks}
+    streams = {task.stream for task in tasks}
     yield from name_process(_HOST, "Python", _HOST)
     # Tools find a step's kernels by this span.
     yield _span("ProfilerStep#1", _HOST, 0, 0, ns(rank.time_ms)) | {"cat": "cpu_op"}
@@ -204,7 +204,7 @@ def _trace(
         yield from name_process(_LINKS, "HCCL", _LINKS)
         yield from name_thread(_LINKS, cann.STREAMS["link"], "Group 0 Communication")
     for task in tasks:
-        stream, pid = cann.STREAMS[task.op.unit], _LINKS if task.op.unit == "link" else _HARDWARE
+        stream, pid = task.stream, _LINKS if task.op.unit == "link" else _HARDWARE
         arguments = {
             "Model Id": cann.NO_MODEL,
             "Task Type": task.core,

@@ -1,11 +1,12 @@
 """A profile as tracks of spans in time, which the trace and the page both draw.
 
-Kernels of one unit never overlap, but a cube kernel may run beside a vector kernel. So each unit
-has a track of kernels, and under it a track for each pipe that those kernels use.
+A cube kernel may run beside a vector kernel. So each unit has a track of kernels, and under it a
+track for each pipe that those kernels use. Only the AI CPU's run side by side, each in a lane.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 from msgspec import Struct
 
@@ -33,6 +34,7 @@ UNITS = {
 }
 # More than a browser draws with ease.
 MAX_INSTRUCTIONS = 300_000
+_ROUNDING_NS = 2
 
 
 class Span(Struct, frozen=True, array_like=True):
@@ -100,38 +102,49 @@ def _busy_spans(index: int, op: Operator, start: int, end: int) -> Iterator[tupl
         yield pipe, Span(index, begin, begin + busy)
 
 
-def kernel_spans(profile: Profile) -> list[Span]:
-    """In order of their start. A nanosecond of overlap that rounding made is taken out."""
-    spans: list[Span] = []
-    free: dict[tuple[int, str], int] = defaultdict(int)
+def kernel_spans(profile: Profile) -> list[tuple[int, Span]]:
+    """With their lanes, in order of their start. Overlap that rounding made is taken out."""
+    spans = []
+    free: dict[tuple[int, str, int], int] = defaultdict(int)
     for index, op in sorted(enumerate(profile.operators), key=lambda pair: pair[1].start_ms):
-        start = max(ns(op.start_ms), free[op.rank, op.unit])
-        free[op.rank, op.unit] = end = max(start, ns(op.start_ms) + ns(op.time_ms))
-        spans.append(Span(index, start, end))
+        lane = 0
+        while op.unit == "aicpu" and free[op.rank, op.unit, lane] > ns(op.start_ms) + _ROUNDING_NS:
+            lane += 1
+        start = max(ns(op.start_ms), free[op.rank, op.unit, lane])
+        free[op.rank, op.unit, lane] = end = max(start, ns(op.start_ms) + ns(op.time_ms))
+        spans.append((lane, Span(index, start, end)))
     return spans
 
 
+def _pipe_spans(
+    kernel: Span, op: Operator, detail: Instructions | None
+) -> Iterator[tuple[str, Span]]:
+    index, start, end = kernel.operator, kernel.start_ns, kernel.end_ns
+    if detail and index in detail:
+        for pipe, own in detail[index].items():
+            for span in own:
+                begin, finish = (min(max(t, start), end) for t in (span.start_ns, span.end_ns))
+                yield pipe, Span(index, begin, finish, span.instruction)
+    elif op.unit in ("cube", "vector"):
+        yield from _busy_spans(index, op, start, end)
+
+
 def tracks(profile: Profile, detail: Instructions | None = None) -> list[Track]:
-    spans: dict[tuple[int, str, str | None], list[Span]] = defaultdict(list)
-    for kernel in kernel_spans(profile):
-        index, start, end = kernel.operator, kernel.start_ns, kernel.end_ns
-        op = profile.operators[index]
-        spans[op.rank, op.unit, None].append(kernel)
-        if detail and index in detail:
-            for pipe, own in detail[index].items():
-                for span in own:
-                    within = (min(max(t, start), end) for t in (span.start_ns, span.end_ns))
-                    begin, finish = within
-                    spans[op.rank, op.unit, pipe].append(
-                        Span(index, begin, finish, span.instruction)
-                    )
-        elif op.unit in ("cube", "vector"):
-            for pipe, span in _busy_spans(index, op, start, end):
-                spans[op.rank, op.unit, pipe].append(span)
+    spans: dict[tuple[int, str, int, str | None], list[Span]] = defaultdict(list)
+    for lane, kernel in kernel_spans(profile):
+        op = profile.operators[kernel.operator]
+        spans[op.rank, op.unit, lane, None].append(kernel)
+        for pipe, span in _pipe_spans(kernel, op, detail):
+            spans[op.rank, op.unit, lane, pipe].append(span)
+    lanes = sorted({lane for _, _, lane, _ in spans})
     return [
-        Track(rank, unit, pipe, PIPES[pipe] if pipe else UNITS[unit], spans[rank, unit, pipe])
-        for rank in range(len(profile.ranks))
-        for unit in UNITS
-        for pipe in (None, *PIPES)
-        if (rank, unit, pipe) in spans
+        Track(rank, unit, pipe, _name(unit, lane, pipe), spans[rank, unit, lane, pipe])
+        for rank, unit, lane, pipe in product(
+            range(len(profile.ranks)), UNITS, lanes, (None, *PIPES)
+        )
+        if (rank, unit, lane, pipe) in spans
     ]
+
+
+def _name(unit: str, lane: int, pipe: str | None) -> str:
+    return PIPES[pipe] if pipe else f"{UNITS[unit]} {lane + 1}" if lane else UNITS[unit]

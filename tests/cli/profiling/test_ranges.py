@@ -61,3 +61,10 @@ def test_so_is_one_whose_batch_is_fixed(blank, tmp_path):
     [advice] = [each for each in profiled(1)["advice"] if each["code"] == "launch"]
     assert "100% of the time" in advice["change"] and advice["how"].endswith("batch of 4")
     assert profiled(4)["time_ms"] == pytest.approx(advice["time_ms"], rel=0.15)
+
+
+def test_a_fixed_batch_is_named_also_where_tuning_gains(blank, tmp_path):
+    text = "g (float[1,16,32,32] x) => (float[1,16,32,32] y) { a = Conv(x, w) y = Conv(a, w) }"
+    onnx.save(model_of(text, w=np.ones((16, 16, 1, 1), np.float32)), tmp_path / "fixed.onnx")
+    advice = blank.json("profile --chip 910B3", tmp_path / "fixed.onnx")["advice"]
+    assert {each["how"] for each in advice} >= {"--tune", "build the model for a batch of 4"}

@@ -1,10 +1,13 @@
+import csv
 import json
 from collections import defaultdict
 from itertools import pairwise
 
+import onnx
 import pytest
 
 from npucli.profiler.exports import tracks
+from tests.graphs import model_of
 from tests.profiler.exports.models import HOSTILE_NAMES, chain
 
 SHARDED = "bert-base --chip 910B3 --devices 2 --parallel weights"
@@ -87,3 +90,16 @@ def test_a_comparison_has_a_process_for_each_profile_and_names_survive(blank, tm
     _, threads, events = traced(blank, tmp_path, "--chip 310P3,910B3", model)
     assert len({process for process, _ in threads}) == 2
     assert set(HOSTILE_NAMES) <= {event["name"] for event in events}
+
+
+def test_kernels_that_share_the_ai_cpu_are_drawn_side_by_side(blank, tmp_path):
+    text = "g (float[8,4,4] z) => (float[8] q, float[8] r) { q = Det(z) n = Neg(z) r = Det(n) }"
+    onnx.save(model_of(text), tmp_path / "m.onnx")
+    command = f"--chip 910B3 --msprof {tmp_path / 'capture'}"
+    report, threads, _ = traced(blank, tmp_path, command, tmp_path / "m.onnx")
+    [first], [second] = (slices for (_, name), slices in threads.items() if "AI CPU" in name)
+    assert span_ns(second)[0] < span_ns(first)[1]
+    assert span_ns(second)[1] <= report["time_ms"] * 1e6 + 2
+    with open(tmp_path / "capture/ASCEND_PROFILER_OUTPUT/kernel_details.csv") as file:
+        rows = [row for row in csv.DictReader(file) if row["Accelerator Core"] == "AI_CPU"]
+    assert len({row["Stream ID"] for row in rows}) == 2
