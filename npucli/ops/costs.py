@@ -7,9 +7,8 @@ from typing import Any, Literal
 from npucli.ops import work
 from npucli.ops.declaration import Call, Cost, Outputs
 from npucli.ops.tensors import Shape
-from npucli.ops.work import Passes
+from npucli.ops.work import MoveKind, Passes
 
-MoveKind = Literal["copy", "transpose", "gather", "scatter", "layout", "fill"]
 RowKind = Literal["reduce", "softmax", "norm"]
 
 

@@ -15,6 +15,7 @@ from npucli.interconnect.collectives import Kind
 BLOCK_BYTES = 32
 # "none" is for views, which launch nothing.
 Unit = Literal["cube", "vector", "aicpu", "host", "link", "none"]
+MoveKind = Literal["copy", "transpose", "gather", "scatter", "layout", "fill"]
 
 
 def itemsize(dtype: str) -> int:
@@ -162,7 +163,7 @@ class Move(Traffic, frozen=True, kw_only=True):
     """Data rearranged by the transfer engines, with no arithmetic."""
 
     unit = "vector"
-    kind: Literal["copy", "transpose", "gather", "scatter", "layout", "fill"]
+    kind: MoveKind
     elements: int
     dtype: str
     # The stretch that is contiguous in both source and destination. Short ones waste bursts.

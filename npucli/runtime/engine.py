@@ -17,7 +17,7 @@ from npucli.compiler.prediction import Predictor
 from npucli.driver.launch import Launch
 from npucli.errors import BadInput
 from npucli.ops.tensors import Array, TensorType, is_half, widen
-from npucli.ops.work import Attention, Move
+from npucli.ops.work import Attention, Move, View
 from npucli.runtime.arena import Arena, arena_host_bytes, host_type
 from npucli.runtime.overflow import Overflow, in_kernel, in_tensor, may_overflow
 from npucli.runtime.weights import Weights
@@ -116,7 +116,8 @@ class Engine:
 
     def is_alias(self, kernel: Kernel) -> bool:
         """Whether the result is in place already, being its operand's memory."""
-        if kernel.unit != "none" or len(kernel.outputs) > 1 or not kernel.inputs:
+        is_view = isinstance(kernel.work, View) and not kernel.work.joins
+        if not is_view or len(kernel.outputs) > 1 or not kernel.inputs:
             return False
         source, result, offsets = kernel.inputs[0], kernel.outputs[0], self.model.memory.offsets
         return source in self.arena and result in self.arena and offsets[source] == offsets[result]

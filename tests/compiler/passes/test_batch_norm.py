@@ -87,3 +87,12 @@ def test_parts_that_are_no_whole_blocks_are_copied():
     model, x = compiled(model_of(text)), normal(4, 3)
     assert "Concat" in launched(model)
     assert np.array_equal(Engine(model).run({"x": x})["y"], np.hstack([-x, np.maximum(x, 0)]))
+
+
+def test_a_join_whose_first_part_is_empty_is_still_made():
+    """A decoder's first step has an empty past. It takes no room, so others share its place."""
+    text = """g (float[16,16] x, float[0,16] past) => (float[16,16] y) {
+        e = Relu(past) r = Exp(x) y = Concat<axis=0>(e, r) }"""
+    model = compiled(model_of(text), precision="fp32")
+    feeds = {"x": normal(16, 16), "past": normal(0, 16)}
+    assert_close(Engine(model).run(feeds), oracle(model_of(text), feeds), 1e-6)
