@@ -38,6 +38,13 @@ recover_lost() {
     if is '.state == "lost"'; then offline "$1" repair card; fi
 }
 
+# An event that a reset brings straight back is in the card.
+reset_or_replace() {
+    offline "$1" reset
+    examine "$1"
+    if is 'any(.events[].handling; test("Restart"))'; then offline "$1" repair card; fi
+}
+
 load_firmware() {
     for _ in 1 2 3; do act fw-load -i "$1" && return; done
     offline "$1" repair card
@@ -63,7 +70,7 @@ treat() {
     elif is '.firmware_compatible == false or .state == "unavailable"'; then
         load_firmware "$id"
     elif is '.health == "UNKNOWN" or any(.events[].handling; test("RestartNPU"))'; then
-        offline "$id" reset
+        reset_or_replace "$id"
     elif [[ $alert == NpuPauseStorm && $alerted == "$id" ]]; then
         offline "$id" reset
     elif [[ $alert == NpuLightLow && $alerted == "$id" ]]; then
@@ -76,7 +83,7 @@ treat() {
         sleep 200
         examine "$id"
         if is '(.isolated | not) and any(.events[].handling; test("^Restart"))'; then
-            offline "$id" reset
+            reset_or_replace "$id"
         fi
     fi
 }

@@ -56,6 +56,18 @@ def place(
     return next(filter(None, (choose(world, spec, free, spec.nodes) for free in every)), None)
 
 
+def with_spares(world: World, job: Job) -> list[int]:
+    """A job's nodes, with spares for those that take no jobs, if the scheduler may move it."""
+    closed = [number for number in job.nodes if not world.node(number).takes_jobs]
+    if not (closed and job.spec.nodes > 1 and (job.spec.retries or job.is_scheduled)):
+        return job.nodes
+    chip = world.node(job.nodes[0]).definition.chip.name
+    free = {*free_nodes(world, job.spec, job.among).get(chip, ())} - {*job.nodes}
+    spares = choose(world, job.spec, [*free], len(closed), {*job.nodes} - {*closed})
+    swaps = dict(zip(closed, spares or (), strict=False))
+    return [swaps.get(number, number) for number in job.nodes]
+
+
 def shortage(spec: JobSpec) -> str:
     devices, nodes = ranges(list(spec.devices)), counted(spec.nodes, "node")
     return f"{spec.name} needs device {devices} free on {nodes} of one kind."

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.drills.playing import NAMES
+from tests.faces.shell.nodes import require_sandbox
 from tests.support import ROOT
 
 needs_jq = pytest.mark.skipif(not shutil.which("jq"), reason="needs jq: see .ci/steps/jq.sh")
@@ -71,3 +72,16 @@ def test_an_example_beats_doing_nothing_on_the_same_faults(sandboxed):
 
     assert faults(tended) == faults(idle)
     assert tended["availability"] > idle["availability"]
+
+
+@needs_jq
+@pytest.mark.external
+def test_the_example_replaces_a_card_whose_event_outlasts_a_reset(blank, tmp_path, monkeypatch):
+    require_sandbox()
+    monkeypatch.chdir(tmp_path)
+    saved(blank, "remediate.sh")
+    (tmp_path / "card.toml").write_text(
+        'name = "card"\ntitle = ""\nbriefing = ""\nnoise = 0\njob = [{ name = "j", ranks = 8 }]\n'
+        'fault = [{ kind = "80E01801", permanent = true, job = "j" }]\n'
+    )
+    assert len(blank.json("drill run card.toml -- bash remediate.sh")["runs"]) == 1

@@ -26,3 +26,13 @@ def test_packing_is_as_tight_as_the_best_of_all_choices():
 def test_a_job_stays_in_one_super_pod_if_one_has_room():
     topology = Topology(nodes_per_pod=8)
     assert sorted(topology.packed([4, 5, 6, 7, 8, 9, 10, 12, 13], 5)[:5]) == [8, 9, 10, 12, 13]
+
+
+def test_a_restart_takes_a_spare_for_a_drained_node_unless_the_nodes_were_named(make):
+    npu = make(8)
+    npu.ok("job start named --nodes 2 --node 'node-[0-1]'")
+    npu.ok("job start placed --nodes 4")
+    npu.ok("nodes drain --node node-1,node-5 --yes")
+    assert npu.fails(5, "job restart named")["code"] == "node_cordoned"
+    npu.ok("job restart placed")
+    assert npu.job("placed")["nodes"] == ["node-4", "node-0", "node-6", "node-7"]

@@ -265,6 +265,8 @@ def kill(app: App, name: str) -> None:
 def restart(app: App, name: str, devices: Which | tuple[()], to: str | None, virtual: bool) -> None:
     """Run a job again from its last checkpoint, on other devices if -i names them.
 
+    If the scheduler placed it on several nodes, spares stand in for those that are closed.
+
     Examples:
         npu job start llama -i 0-3 --virtual && npu job restart llama -i 4-7
     """

@@ -206,7 +206,7 @@ class JobOperations(Operations):
         name, virtual = found.spec.name, virtual or found.virtual or local.caller.is_remote
         with local.stand_in(name, virtual) as host, local.change() as world:
             found = self._find_job(world, name)
-            nodes = found.nodes if to is None else world.numbers_of(to)
+            nodes = scheduler.with_spares(world, found) if to is None else world.numbers_of(to)
             if len(nodes) != found.spec.nodes:
                 message = f"The job needs {counted(found.spec.nodes, 'node')}, not {len(nodes)}."
                 raise BadInput("bad_node", message, "Name as many as it has.")
