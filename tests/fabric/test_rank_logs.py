@@ -38,6 +38,18 @@ def test_a_lemon_is_named_by_one_of_its_ranks(make, tmp_path):
     assert failed_job(make(8), 8, "lemon-node", tmp_path / "logs")["rank"] in (14, 15)
 
 
+def test_a_nan_that_every_rank_reports_is_blamed_on_none(make, tmp_path):
+    npu = make(8)
+    npu.ok("job start big --nodes 8 --node all")
+    npu.ok("inject nan-loss -i 1 --node node-5")
+    npu.ok("clock advance 10m")
+    npu.ok("job logs big -o", tmp_path / "logs")
+    verdict = npu.json("errors decode", tmp_path / "logs")
+    assert verdict["rank"] is None and verdict["verdict"].startswith(
+        "The loss or a gradient is NaN"
+    )
+
+
 def test_a_dead_node_is_named_by_a_job_that_went_on_without_it(make, tmp_path):
     npu = make(8)
     npu.ok("job start big --nodes 6 --recovery node")

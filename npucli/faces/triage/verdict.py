@@ -115,9 +115,13 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
         details, advice = [*details, explained[0]], explained[1]
     blame = reason.kind.blame
     pointer = [f"No timeout comes from rank {ranges(silent)}: look there first."] * bool(silent)
+    alike = {_identity(f.process) for f in failures if f.reason.clue.name == reason.name}
+    is_spread = reason.kind_name == "not-a-number" and len(alike) > 1
+    if is_spread:
+        details.append(f"{len(alike)} ranks report it. All-reduce spreads it, so none is blamed.")
     sentences = [
         *(pointer if suspect else []),
-        _place(first) + _titled(first.headline.clue, reason),
+        _place(first) * (not is_spread) + _titled(first.headline.clue, reason),
         *details,
         *([_BLAME[blame]] if first.standing != "notice" else []),
         *_others(first, failures),
@@ -132,7 +136,7 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
         first_seen=first.stamp.text if first.stamp else None,
     )
     found = (f.clue for p in (first.process, *processes) for f in p.findings.values())
-    return Verdict(
+    verdict = Verdict(
         **asdict(told),
         known=reason.known,
         verdict=" ".join(sentences),
@@ -142,6 +146,7 @@ def judge_logs(logs: list[Log], on_read: Callable[[int], None] = lambda size: No
         evidence=Evidence(log.name, first.reason.line_number, quoted),
         matches=_matches(clue for clue in found if clue is not UNEXPLAINED),
     )
+    return replace(verdict, rank=None, pid=None, device=None) if is_spread else verdict
 
 
 def _reported(runs: Iterable[bytes], on_read: Callable[[int], None]) -> Iterator[bytes]:
