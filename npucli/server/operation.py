@@ -70,9 +70,9 @@ def operation(
     """Make a method an operation, which its server may run or send elsewhere."""
 
     def decorate(body: Callable[Concatenate[G, P], R]) -> Callable[Concatenate[G, P], R]:
-        @cache
-        def describe(group: type[G]) -> Operation:
-            return Operation(group, body.__name__, role, body, outlasts_drill)
+        describe: Callable[[type[G]], Operation] = cache(
+            lambda group: Operation(group, body.__name__, role, body, outlasts_drill)
+        )
 
         @wraps(body)
         def call(self: G, /, *args: P.args, **kwargs: P.kwargs) -> R:
