@@ -70,7 +70,7 @@ def operation(
     """Make a method an operation, which its server may run or send elsewhere."""
 
     def decorate(body: Callable[Concatenate[G, P], R]) -> Callable[Concatenate[G, P], R]:
-        describe: Callable[[type[G]], Operation] = cache(
+        describe: Callable[..., Operation] = cache(
             lambda group: Operation(group, body.__name__, role, body, outlasts_drill)
         )
 
