@@ -23,7 +23,7 @@ from npucli.text import counted
 # The newest opset of the default domain that the kernels were checked against.
 LATEST_OPSET = 29
 # The AI cores have no instructions for these, so arithmetic on them goes to the AI CPU.
-AI_CPU_TYPES = frozenset({"float64", "complex64", "complex128", "uint64", "object"})
+AI_CPU_TYPES = frozenset(map(np.dtype, ("float64", "complex64", "complex128", "uint64", "object")))
 # How NumPy and Python reject operands and attributes that make no sense.
 _REJECTIONS = (ValueError, LookupError, TypeError, ArithmeticError)
 
@@ -182,7 +182,7 @@ class Call(Struct, frozen=True, eq=False):
         except _REJECTIONS as error:
             raise self._mismatch(error) from error
         computes = isinstance(found, work.MatMul | work.Conv | work.Attention | work.Vector)
-        if computes and any(t.dtype.name in AI_CPU_TYPES for t in (self[0], *outputs)):
+        if computes and any(t.dtype in AI_CPU_TYPES for t in (self[0], *outputs)):
             return work.AiCpu(
                 operations=found.flops,
                 read_bytes=found.read_bytes,

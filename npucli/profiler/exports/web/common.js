@@ -83,6 +83,7 @@ function scaled(value, step, units) {
 }
 
 const duration = (ms) => scaled(ms * 1e6, 1000, ["ns", "µs", "ms", "s"]);
+const between = (ends) => ends.map((end) => duration(end)).join(" to ");
 const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const energy = (joules) => scaled(joules * 1e6, 1000, ["µJ", "mJ", "J", "kJ"]);
 const shape = (tensor) => tensor.shape.join("×") || "scalar";

@@ -3,6 +3,7 @@
   const RUN_COLUMNS = {
     Batch: (profile) => number(profile.batch),
     Latency: (profile) => duration(profile.time_ms),
+    Likely: (profile) => (profile.range_ms ? between(profile.range_ms) : "–"),
     "Items a second": (profile) => number(profile.throughput_per_s),
     "Cube utilisation": (profile) => percent(profile.utilization),
     "Energy an item": (profile) => energy(profile.energy_j / profile.batch),

@@ -4,7 +4,6 @@
   const MOST_TENSORS = 8;
 
   const heading = (text) => element("h3", {}, text);
-  const span = (ends) => ends.map((end) => duration(end)).join(" to ");
   const terms = (pairs) =>
     element("dl", {}, ...pairs.filter(([, value]) => value !== null).flatMap(([name, value]) =>
       [element("dt", {}, name), element("dd", {}, value)]));
@@ -17,7 +16,7 @@
     $("setting").textContent = `${where} · ${profile.precision} · -O ${profile.level} · batch ${profile.batch}`;
     const figures = [
       ["Latency", duration(profile.time_ms),
-        [profile.range_ms && `likely ${span(profile.range_ms)}`, counted(operators.length, "kernel")].filter(Boolean).join("; ")],
+        [profile.range_ms && `likely ${between(profile.range_ms)}`, counted(operators.length, "kernel")].filter(Boolean).join("; ")],
       ["Throughput", `${number(profile.throughput_per_s)} /s`, `at batch ${profile.batch}`],
       ["Cube utilisation", percent(profile.utilization), `${number(teraflops(profile) || 0)} TFLOPS`],
       ["Peak memory", size(profile.peak_memory_bytes), `of ${size(profile.capacity_bytes)}; weights ${size(profile.weight_bytes)}`],
@@ -85,7 +84,7 @@
       element("p", {}, dot(op.bound), BOUNDS[op.bound]),
       terms([
         ["Time", duration(op.time_ms)],
-        ["Likely", op.range_ms ? span(op.range_ms) : null],
+        ["Likely", op.range_ms ? between(op.range_ms) : null],
         ["Starts at", duration(op.start_ms)],
         ["Utilisation", `${percent(op.utilization)}, ${number(teraflops(op))} TFLOPS`],
         ["Compute, move, wait", [op.compute_share, op.movement_share, op.wait_share].map(percent).join(" / ")],
