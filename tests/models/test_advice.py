@@ -56,6 +56,8 @@ def test_advice_keeps_its_promise(real, npu, tmp_path, monkeypatch):
         # Other advice is followed once, on the model as it is best run.
         for each in (each for each in advice if each["code"] in expected or number < 2):
             model, how = path, each["how"]
+            if how.startswith("build the model"):
+                continue  # It takes another export. tests/cli/profiling/test_ranges.py follows it.
             if each["code"] == "int8":
                 form = how.split()[-1]
                 if form not in quantised:
