@@ -74,6 +74,18 @@ drill run sticky-timeout --solution --seeds 2
 chaos --days 2 --seed 7
 llm {folder}/config.json --chip 910B3
 llm {folder}/config.json --chip 310P3,910B4 --devices 2 --batch 1,8
+llm {folder}/config.json --chip A2 --requests 20 --rate 2
+llm plan {folder}/config.json --chip A2 --rate 2
+llm train {folder}/config.json --chip A2 --devices 2
+init --nodes 5 --devices 2 --clock manual --yes
+job start wide --nodes 2
+nodes
+fabric
+ticket open --node node-4 broken
+ticket list
+ticket stock
+rollout --firmware 7.7.0.9.220 --node node-3 --yes
+chaos --nodes 8 --days 2 --seed 7
 """
 LLAMA = {
     "model_type": "llama",
@@ -90,6 +102,7 @@ OPERATIONS = {
     "devices": "info",
     "drills": "status hint answer check",
     "errors": "query clear",
+    "fabric": "query",
     "faults": "inject causes",
     "firmware": "load rollback",
     "health": "verdict diagnose",
@@ -97,11 +110,16 @@ OPERATIONS = {
     "jobs": "query logs kill restart start",
     "maintenance": "isolate release reset reboot close repair",
     "memory": "allocate free free_all buffers map write read",
+    "nodes": "query cordon drain uncordon",
     "settings": "power_cap core_mask ecc mount driver_version toolkit_version",
     "state": "check save_snapshot restore_snapshot snapshots",
+    "tickets": "open query",
 }
 # Arguments that only our own clients pass.
-UNDOCUMENTED = re.compile(r"\((lease|renumber|observe|chosen|ranks)\)|memory.*\(context\)")
+UNDOCUMENTED = re.compile(
+    r"\((lease|renumber|observe|chosen|ranks|may_stay_open|parsed|strings|prologue|advance"
+    r"|backs_off|exchange_bytes|unclosed)\)|memory.*\(context\)|diagnose\(after_us\)"
+)
 
 # Python names, by the module that the docs import them from.
 NAMES = {
@@ -112,7 +130,7 @@ NAMES = {
         Executor Executor.run Executor.launch Executor.last_execution_time_ms Executor.close
         Stream.record Stream.wait_for Stream.synchronize Event.wait Event.query Event.elapsed_ms
         Program Program.host_to_device Program.device_to_host Program.matmul Program.vector
-        Program.submit
+        Program.submit profile
     """,
     "npucli.backend": "prepare run_model run_node supports_device",
     "npucli.catalog.chips": "load_chip",

@@ -120,7 +120,8 @@ def _update(server: Server, batch: list[NodeInfo], plan: Plan) -> dict[str, str]
         return server.on(compress(names))
 
     names, failures = [node.name for node in batch], dict[str, str]()
-    (on(names).nodes.drain if plan.force else on(names).nodes.cordon)(reason=_REASON)
+    for reason, alike in _by_cordon(batch, lambda name: _REASON).items():
+        (on(alike).nodes.drain if plan.force else on(alike).nodes.cordon)(reason=reason)
     if plan.image is not None:
         for device in on(names).firmware.load(None, plan.image).devices:
             if device.error:
@@ -136,14 +137,19 @@ def _update(server: Server, batch: list[NodeInfo], plan: Plan) -> dict[str, str]
         for tested in on(left).health.diagnose(level=1, after_us=plan.soak_us).devices:
             for test in (test for test in tested.tests if test.result == "fail"):
                 failures.setdefault(tested.node, f"device {tested.id}, {test.name}: {test.detail}")
-    cordons: dict[str | None, list[str]] = {}
-    for node in batch:
-        own = None if node.cordon_reason in (_REASON, _FAILED_REASON) else node.cordon_reason
-        reason = own or (_FAILED_REASON if node.name in failures else None)
-        cordons.setdefault(reason, []).append(node.name)
+    cordons = _by_cordon(batch, lambda name: _FAILED_REASON if name in failures else "")
     for reason, alike in cordons.items():
         if reason:
             on(alike).nodes.cordon(reason=reason)
         else:
             on(alike).nodes.uncordon()
     return failures
+
+
+def _by_cordon(batch: list[NodeInfo], ours: Callable[[str], str]) -> dict[str, list[str]]:
+    """The nodes' names, by the reason for their cordon: somebody else's, or else ours."""
+    cordons: dict[str, list[str]] = {}
+    for node in batch:
+        theirs = None if node.cordon_reason in (_REASON, _FAILED_REASON) else node.cordon_reason
+        cordons.setdefault(theirs or ours(node.name), []).append(node.name)
+    return cordons

@@ -82,6 +82,10 @@ CHANGES = [
     f"{_CLUSTER}; inject switch-down --switch leaf-0",
     f"{_CLUSTER}; inject switch-down --switch leaf-0; repair switch --switch leaf-0",
     f"{_CLUSTER}; inject card-drop -i 0 --node 1; ticket open --node 1 gone; clock advance 1d",
+    f"{_CLUSTER}; inject uneven-uplinks --switch leaf-0; fabric balance --switch leaf-0",
+    f"{_CLUSTER}; job start late --nodes 3 -i 0-1",
+    f"{_CLUSTER}; diag",
+    f"{_CLUSTER}; nodes cordon --node 1; rollout --firmware 7.7.0.9.220 --node all --force --yes",
     "batch --atomic < alloc 1M -i 3 / set power-cap 200 -i 0 / free buf-5",
     "batch < alloc 1M -i 3 / alloc 2M -i 3 / errors clear / alloc 3M -i 3",
     "run matmul+relu 64x64 64x64 -i 3",
@@ -213,6 +217,22 @@ class Computing(Change):
         return super().took_effect(npu, output) and bool(output)
 
 
+class Rollout(Change):
+    """It is many changes. Run again, it ends as if it had never stopped."""
+
+    def seen(self, npu):
+        devices = [d for n in range(5) for d in npu.json(f"info --node {n}")["devices"]]
+        cordons = [node["cordon_reason"] for node in npu.json("nodes")["nodes"]]
+        return [device["firmware_version"] for device in devices], cordons
+
+    def took_effect(self, npu, output):
+        assert npu.json("check")["problems"] == []
+        was_done = self.seen(npu) == self.after
+        assert was_done or '"completed":true' not in output
+        assert self.run(npu).exit_code == 0 and self.seen(npu) == self.after
+        return was_done
+
+
 class Migration(Change):
     """Any first command migrates. Wherever it stops, the next finds all that the release stored."""
 
@@ -231,4 +251,5 @@ class Migration(Change):
 def change_of(start, text):
     command = text.partition(" < ")[0].split("; ")[-1]
     kinds = {"smi": SmiChange, "run": Computing, "profile": Computing, "migrate": Migration}
+    kinds["rollout"] = Rollout
     return (Lines if command == "batch" else kinds.get(command.split()[0], Change))(start, text)
