@@ -10,7 +10,8 @@ import subprocess, sys
 import pytest
 
 def test_it_costs_nothing_until_it_is_used():
-    assert {name for name in sys.modules if name.startswith("npucli.")} == {"npucli.pytest_plugin"}
+    ours = {name for name in sys.modules if name.startswith("npucli.")}
+    assert ours == {"npucli.pytest_plugin", "npucli.version"}
     assert not {"click", "msgspec", "sqlite3", "numpy"} & set(sys.modules)
 
 @pytest.mark.npu_server("910b4", devices=2, busy=True)

@@ -7,6 +7,8 @@ import os
 import shlex
 import signal
 import sys
+import tempfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
@@ -79,9 +81,8 @@ def test_a_timer_calls_a_watchdog_until_all_is_calm(blank, script):
 
 @pytest.mark.slow
 def test_speed_serves_a_script_that_sleeps_another_way(blank, script):
-    path = script(
-        f'"$T/date" +%s; {sys.executable} -c "import time; time.sleep(.2)"; "$T/date" +%s'
-    )
+    wait = f'{sys.executable} -c "import select; select.select([], [], [], 0.2)"'
+    path = script(f'"$T/date" +%s; {wait}; "$T/date" +%s')
     before, after = map(int, said(run(blank, "memory-leak --speed 500", path)))
     assert after - before >= 100
 
@@ -154,10 +155,16 @@ def test_a_broken_script_fails_and_leaves_no_process(
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
+@pytest.fixture
+def folder():
+    """Its path is short enough for a socket, as one under pytest's folder is not."""
+    with tempfile.TemporaryDirectory() as made:
+        yield Path(made)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_run_leaves_no_process_or_file(blank, script, tmp_path, number):
-    (folder := tmp_path / "tmp").mkdir()
+def test_an_interrupted_run_leaves_no_process_or_file(blank, script, tmp_path, folder, number):
     with blank.spawn(
         "drill run --no-sandbox false-alarm --",
         script(spawning(tmp_path) + "wait"),

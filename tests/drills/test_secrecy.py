@@ -57,7 +57,8 @@ def staged(tmp_path_factory):
         handle = server.memory.allocate(IDLE, 4096).handle
         definition = PLAN.definition
         arguments = {
-            **dict.fromkeys(("device", "devices"), IDLE),
+            "device": IDLE,
+            "devices": [IDLE],
             **dict.fromkeys(("size", "device_time_us", "duration_us"), 1),
             "offset": 0,
             **dict.fromkeys(("name", "key", "lease"), "key"),

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from npucli.faces.shell.mirror import Mirror
+from tests import support
 from tests.faces.shell.nodes import Shell, is_running, require_sandbox
 from tests.support import NPU, Npu, eventually, shell_environment
 
@@ -41,7 +42,7 @@ class Surroundings:
         self.shell = Shell(Npu(folder / "work" / "server.db"), folder / "work")
 
     def init(self):
-        command = [*NPU, *self.shell.npu.arguments("init --clock manual")]
+        command = [*support.NPU, *self.shell.npu.arguments("init --clock manual")]
         return subprocess.run(command, capture_output=True, cwd=self.folder, **self.popen)
 
     def codes(self, *commands, options=()):
@@ -50,18 +51,20 @@ class Surroundings:
 
 
 @pytest.fixture(params=["this user", pytest.param("a plain user", marks=pytest.mark.slow)])
-def around(request):
+def around(request, monkeypatch):
     require_sandbox()
     user = NOBODY if request.param == "a plain user" else None
     if user and os.getuid():
         pytest.skip("the other half of these tests already runs as a plain user")
+    if user and (python := os.environ.get("NPU_TEST_PLAIN_PYTHON")):
+        monkeypatch.setattr(support, "NPU", [python, *NPU[1:]])
     # Not under pytest's folder, which only its owner may enter.
     with tempfile.TemporaryDirectory() as folder:
         made = Surroundings(Path(folder), user)
         try:
             assert made.init().returncode == 0
         except PermissionError:
-            pytest.skip("a plain user cannot run this Python")
+            pytest.skip("a plain user cannot run this Python: see .ci/steps/plain-user.sh")
         yield made
 
 
