@@ -3,8 +3,6 @@
 import sqlite3
 from collections.abc import Callable
 
-from npucli.store import many_nodes
-
 APPLICATION_ID = 0x4E505531  # "NPU1"
 
 _FIRST_FORMAT = """
@@ -62,8 +60,14 @@ def _create_tables(connection: sqlite3.Connection) -> None:
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 
 
+def _allow_many_nodes(connection: sqlite3.Connection) -> None:
+    from npucli.store import many_nodes
+
+    many_nodes.migrate(connection)
+
+
 # Append only. A new field with a default in a stored record needs no migration.
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables, many_nodes.migrate]
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create_tables, _allow_many_nodes]
 
 
 def format_version(connection: sqlite3.Connection) -> int:
