@@ -59,8 +59,8 @@ def measure(folder):
     # Here the arithmetic is next to nothing, and the cost of each operator's bookkeeping shows.
     config = transformers.GPT2Config(n_layer=4, n_embd=128, n_head=4, vocab_size=1000)
     tiny = transformers.GPT2LMHeadModel(config).eval()
-    yield compare("generate: a GPT of 1 M parameters", tiny, generating, None, 5)
+    yield compare("generate: a GPT of 1 M parameters", tiny, generating, 2, 5)
     work = training(torch, input_ids=tokens, labels=tokens)
-    yield compare("a training step: the same", tiny, work, None, 5)
+    yield compare("a training step: the same", tiny, work, 1.3, 5)
     sizing = [NPU, "profile", "--no-values", "--no-history", SCRIPTS / "llama_step.py"]
     yield Figure("a step of a 7 B Llama without values", peak_megabytes(sizing), 1000, "MB")
