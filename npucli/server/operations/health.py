@@ -19,6 +19,7 @@ from npucli.store.nodes import Health
 from npucli.text import at_node, counted
 from npucli.units import MINUTE, SECOND
 from npucli.world.findings import Across
+from npucli.world.simulation import Simulation
 from npucli.world.world import World
 
 # One round of trials across nodes, by the level. These times are ours.
@@ -112,7 +113,8 @@ class HealthOperations(Operations):
                 tested[node.number] = selected, stressed, stressor
             return until(world.now_us + takes_us)
 
-        def finish(world: World) -> Diagnosis:
+        def finish(world: Simulation) -> tuple[Diagnosis, int]:
+            """With the time that the trials still take, on a server that is set to wait."""
             results = []
             for number, (selected, stressed, _) in tested.items():
                 node = world.node(number)
@@ -131,14 +133,17 @@ class HealthOperations(Operations):
                 if process := world.node(number).sip.processes.get(stressor):
                     world.hold(number).sip.processes.end(process)
             passed = all(r.passed for r in results) and not (across and across.suspects)
-            return Diagnosis(passed, level, takes_us / 1e6, results, across)
+            more_us = across.rounds * _ROUND_US[level] if across else 0
+            done = Diagnosis(passed, level, (takes_us + more_us) / 1e6, results, across)
+            if more_us and not world.clock.wait:
+                world.settle()
+                world.run_until(world.now_us + more_us)
+            return done, more_us * world.clock.wait
 
-        done = self.local.timed("the tests", begin, finish)
-        if done.across is None:
-            return done
-        more_us = done.across.rounds * _ROUND_US[level]
-        done = replace(done, simulated_s=(takes_us + more_us) / 1e6)
-        return self.local.timed("the trials", lambda w: until(w.now_us + more_us), lambda _: done)
+        done, left_us = self.local.timed("the tests", begin, finish)
+        if left_us:
+            self.local.timed("the trials", lambda w: until(w.now_us + left_us), lambda _: None)
+        return done
 
 
 def _in_cluster(verdict: Verdict) -> Verdict:
