@@ -136,7 +136,7 @@ class Driver:
             return None
         now_c = board.heat.at(now_us)
         clock_mhz = round(self.chip.cores.clock_mhz * board.clock_share)
-        hot = round(now_c) >= self.chip.thermal.throttle_c
+        hot = not board.heat.is_below(self.chip.thermal.throttle_c, now_us)
         return Sensors(
             temperature_c=now_c,
             power_w=max(0.0, board.draw_w + self.definition.slots[device].power_offset_w),

@@ -38,8 +38,14 @@ class Heat(Struct, frozen=True):
 
     def is_above(self, limit_c: float, time_us: int) -> bool:
         """At the limit itself, the direction decides."""
+        return self._beside(limit_c, time_us) > limit_c + _NEAR_C
+
+    def is_below(self, limit_c: float, time_us: int) -> bool:
+        return self._beside(limit_c, time_us) < limit_c - _NEAR_C
+
+    def _beside(self, limit_c: float, time_us: int) -> float:
         now_c = self.at(time_us)
-        return (self.target_c if abs(now_c - limit_c) <= _NEAR_C else now_c) > limit_c + _NEAR_C
+        return self.target_c if abs(now_c - limit_c) <= _NEAR_C else now_c
 
     def crossing(self, limits_c: Iterable[float], after_us: int) -> int | None:
         """When the temperature next reaches one of some limits, if it ever does."""

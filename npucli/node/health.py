@@ -1,5 +1,6 @@
 """The verdict on each device of a node, and the node's row in the table of nodes."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
@@ -89,10 +90,12 @@ def summarise(node: Node, row: NodeRow) -> NodeRow:
     verdicts = [verdict_on(node, slot.id) for slot in slots]
     first, jobs = worst(verdicts), [p for p in sip.state.processes if p.kind == "job"]
     taken = {device for job in jobs for device in job.holds}
+    # A summary stands until the next event, and a temperature does not.
+    reason = re.sub(r" at -?\d+ C$", "", first.reason)
     summary = Summary(
         state=node.state,
         health=first.verdict,
-        reason=None if first.verdict == "OK" else f"device {first.id}: {first.reason}",
+        reason=None if first.verdict == "OK" else f"device {first.id}: {reason}",
         chip=node.definition.chip.name,
         devices_total=len(slots),
         devices_healthy=sum(verdict.verdict == "OK" for verdict in verdicts),

@@ -279,3 +279,15 @@ def test_a_large_fabric_is_short_and_leads_with_what_differs(blank):
     lines = blank.ok("fabric").splitlines()
     assert lines[2].split()[:2] == ["leaf-70", "down"]
     assert len(lines) < 15
+
+
+@pytest.mark.parametrize("cap", [None, 200])
+def test_a_nodes_summary_stays_true_while_a_chip_heats_or_cools(blank, cap):
+    blank.ok("init --nodes 2 --busy --clock manual")
+    blank.ok(f"inject overheat --variant {'inlet' if cap else 'fan'} -i 0 --node 1")
+    if cap:
+        blank.ok("clock advance 20m")
+        blank.ok(f"set power-cap {cap} -i 0 --node 1")
+    for _ in range(12):
+        blank.ok("clock advance 15s")
+        assert blank.json("check")["problems"] == []
